@@ -17,7 +17,7 @@ import filelock
 from torch._inductor import cpp_builder
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from neml2aot.backends.cell import digest
+from neml2aot.backends.files import digest
 
 _INTERFACE_START = "// Definition of AOTI runtime interface functions\n"
 _INTERFACE_END = '} // extern "C"\n'

@@ -11,7 +11,7 @@ import torch
 
 from neml2aot.aoti.executors import torch_version
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import Build, Cell, digest
+from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.graphs.flat import TensorGraph
 from neml2aot.backends.graphs.schedule import Schedule
 from neml2aot.backends.processes import Children
@@ -23,8 +23,8 @@ _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
 def pt2_build(schedule: Schedule, device: str, dtype: str) -> Build:
     target = toolchain.host_target()
     tools = (torch.__version__, toolchain.version(*toolchain.compiler()), device, target)
-    cells = [
-        Cell(
+    files = [
+        BuildFile(
             f"{device}/{dtype}/{graph.name}.pt2",
             digest(graph.recipe, tools),
             functools.partial(_compile, graph, schedule.dtype, device),
@@ -34,7 +34,7 @@ def pt2_build(schedule: Schedule, device: str, dtype: str) -> Build:
         for graph in schedule.graphs
     ]
     details = {"cpu_target": target, "version": torch_version()}
-    return Build(device, dtype, "pt2", cells, details | {"chunk": schedule.chunk(_CHUNK[device])})
+    return Build(device, dtype, "pt2", files, details | {"chunk": schedule.chunk(_CHUNK[device])})
 
 
 def _compile(

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from neml2aot.errors import InputError, suggest
 from neml2aot.export.lower import Lowering
 from neml2aot.export.partition import Partition
-from neml2aot.export.program import Pair, Port, Program
 from neml2aot.export.promote import Promoted
 from neml2aot.models import Model
 from neml2aot.models.model import Values
+from neml2aot.program import Pair, Port, Program
 
 Renames = Mapping[str, Mapping[str, str]]
 

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from neml2aot.export.partition import Partition, Step, Wiring, flatten
-from neml2aot.export.program import Forward, Implicit, Piece, PointGraph, Substeps
 from neml2aot.export.shapes import stand_in
 from neml2aot.export.solver_config import krylov_config, newton_config
 from neml2aot.export.tracing import labelled, trace
@@ -20,6 +19,7 @@ from neml2aot.models.implicit import ImplicitUpdate
 from neml2aot.models.loop import Loop
 from neml2aot.models.model import Values
 from neml2aot.models.predictors import ExtrapolationPredictor
+from neml2aot.program import Forward, Implicit, Piece, PointGraph, Substeps
 from neml2aot.types import Scalar
 
 

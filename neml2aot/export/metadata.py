@@ -12,7 +12,7 @@ from neml2aot.errors import InputError
 from neml2aot.settings import Shape
 
 if TYPE_CHECKING:
-    from neml2aot.export.program import Pair, Port, Program
+    from neml2aot.program import Pair, Port, Program
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 def describe(program: Program, constant: Sequence[Pair], pinned_batch: Shape | None) -> Json:
     """All but the builds and their schedule."""
-    from neml2aot.export.program import Forward  # imports torch, which the rest does without
+    from neml2aot.program import Forward  # imports torch, which the rest does without
 
     def blocks(pairs: Sequence[Pair]) -> list[Json]:
         return [

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from neml2aot.export.program import Krylov
 from neml2aot.models.solvers import GMRES, KrylovSolver, Newton, NewtonWithLineSearch
+from neml2aot.program import Krylov
 
 
 def newton_config(solver: Newton) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from neml2aot.backends.cell import Build
+from neml2aot.backends.files import Build
 from neml2aot.export.metadata import file_entry, metadata_text
 from neml2aot.pipeline import cache, publishing, sources
 from neml2aot.pipeline.pool import build_cells
@@ -18,7 +18,7 @@ def build(state: Compilation) -> None:
 
 def build_entry(folder: Path, build: Build) -> dict[str, Any]:
     entry = {"device": build.device, "dtype": build.dtype, "engine": build.engine, **build.details}
-    return entry | {"files": [file_entry(folder, cell.path) for cell in build.cells]}
+    return entry | {"files": [file_entry(folder, cell.path) for cell in build.files]}
 
 
 def write_metadata(state: Compilation) -> None:

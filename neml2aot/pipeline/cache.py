@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import Cell, digest
+from neml2aot.backends.files import BuildFile, digest
 from neml2aot.export.metadata import metadata_text
 from neml2aot.pipeline.publishing import write_atomically
 
@@ -50,12 +50,12 @@ def store(key: str, data: bytes) -> None:
         write_atomically(cache_folder() / key, hashlib.sha256(data).digest() + data)
 
 
-def cell_key(cell: Cell) -> str:
+def cell_key(cell: BuildFile) -> str:
     return digest(cell.recipe, own_source())
 
 
 def store_artifact(
-    key: str, metadata: dict[str, Any], cells: Sequence[Cell], notes: list[str]
+    key: str, metadata: dict[str, Any], cells: Sequence[BuildFile], notes: list[str]
 ) -> None:
     store(
         key, json.dumps([metadata, {cell.path: cell_key(cell) for cell in cells}, notes]).encode()

@@ -16,11 +16,11 @@ from neml2aot.export import load as loading
 from neml2aot.export import partition as partitioning
 from neml2aot.export import promote as promotion
 from neml2aot.export import reroute as rerouting
-from neml2aot.export.program import Program
 from neml2aot.loading import InputFile, import_extensions
 from neml2aot.models.parameters import parameter_spellings
 from neml2aot.pipeline.sources import foreign_modules
 from neml2aot.pipeline.state import Compilation
+from neml2aot.program import Program
 
 
 def load(state: Compilation) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from neml2aot.backends.cell import digest
+from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import TensorGraph
 from neml2aot.backends.graphs.schedule import Schedule
 from neml2aot.backends.neuron import build, neuronx_cc, proto
@@ -17,13 +17,13 @@ from neml2aot.backends.neuron.goldens import goldens
 from neml2aot.backends.neuron.lower import MissingOperation, to_hlo
 from neml2aot.errors import ArtifactError, InputError
 from neml2aot.export.metadata import FORMAT_VERSION, file_entry, metadata_text
-from neml2aot.export.program import Forward, Program
 from neml2aot.export.tracing import record
 from neml2aot.pipeline import cache, publishing
 from neml2aot.pipeline.back import build_entry
 from neml2aot.pipeline.options import Options
 from neml2aot.pipeline.pool import build_cells
 from neml2aot.pipeline.state import Compilation
+from neml2aot.program import Forward, Program
 
 Json = dict[str, Any]
 
@@ -81,7 +81,7 @@ def lower_to_hlo(state: Compilation) -> None:
 
 def graph_goldens(state: Compilation) -> None:
     made = _each_graph(state, lambda module, graph: goldens(module, graph.inputs), "goldens")
-    state.graph_goldens = [build.ready_cell(f"{n}.goldens.safetensors", x) for n, x in made.items()]
+    state.graph_goldens = [build.ready_file(f"{n}.goldens.safetensors", x) for n, x in made.items()]
 
 
 def _compiler(options: Options) -> neuronx_cc.NeuronxCc:

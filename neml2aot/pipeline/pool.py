@@ -15,7 +15,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from neml2aot.backends.cell import Cell
+from neml2aot.backends.files import BuildFile
 from neml2aot.backends.processes import Children, describe_exit
 from neml2aot.errors import BuildError
 from neml2aot.pipeline import cache
@@ -35,7 +35,7 @@ class Worker:
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             self.process = children.start(command, env=environment, **pipes)
 
-    def make(self, cell: Cell, folder: Path) -> Path:
+    def make(self, cell: BuildFile, folder: Path) -> Path:
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(BrokenPipeError):
             print(
@@ -62,7 +62,7 @@ def build_cells(state: Compilation) -> None:
     use_workers = (options.isolate or options.jobs > 1) and not state.has_own_types
     in_python = threading.Lock()
 
-    def make(number: int, cell: Cell) -> bytes:
+    def make(number: int, cell: BuildFile) -> bytes:
         folder = state.work / cell.path
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
@@ -77,7 +77,7 @@ def build_cells(state: Compilation) -> None:
         idle.put(worker)
         return made
 
-    def build(number: int, cell: Cell) -> Cell:
+    def build(number: int, cell: BuildFile) -> BuildFile:
         key = cache.cell_key(cell)
         data = None if options.work_dir else cache.fetch(key)
         if data is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import digest
+from neml2aot.backends.files import digest
 from neml2aot.errors import InputError
 from neml2aot.inputs.document import Block, Document
 from neml2aot.pipeline.cache import own_source

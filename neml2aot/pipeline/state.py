@@ -15,18 +15,18 @@ from neml2aot.pipeline.options import Options
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
-    from neml2aot.backends.cell import Build, Cell
+    from neml2aot.backends.files import Build, BuildFile
     from neml2aot.backends.graphs.schedule import Schedule
     from neml2aot.backends.kernel.flow import PassRecord
     from neml2aot.export.load import Target
     from neml2aot.export.partition import Partition
-    from neml2aot.export.program import Program
     from neml2aot.export.promote import Promoted
     from neml2aot.inputs.document import Document
     from neml2aot.loading import InputFile
     from neml2aot.models import Model
     from neml2aot.models.model import Values
     from neml2aot.pipeline.goldens import Goldens
+    from neml2aot.program import Program
 
 
 class Compilation(contextlib.ExitStack):
@@ -59,7 +59,7 @@ class Compilation(contextlib.ExitStack):
         self.schedule: Schedule | None = None
         self.passes: dict[str, list[PassRecord]] = {}
         self.traced: dict[str, GraphModule] = {}
-        self.graph_goldens: list[Cell] = []
+        self.graph_goldens: list[BuildFile] = []
         self.notes: list[str] = []
         self.stub_text = ""
         self.source_key: str | None = None
@@ -85,8 +85,8 @@ class Compilation(contextlib.ExitStack):
         return self.folder.with_name(f"{self.name}_aoti.i")
 
     @property
-    def cells(self) -> list[Cell]:
-        return [cell for build in self.builds for cell in build.cells] + self.graph_goldens
+    def cells(self) -> list[BuildFile]:
+        return [cell for build in self.builds for cell in build.files] + self.graph_goldens
 
     @property
     def files(self) -> list[str]:

@@ -60,7 +60,7 @@ class Bench:
         return [best[model] for model in models]
 
     def _load(self, kernel: Kernel, loaded: dict[str, aoti.Model]) -> aoti.Model:
-        (cell,) = cpu_build("plan", kernel, self.dtype, toolchain.host_target()).cells
+        (cell,) = cpu_build("plan", kernel, self.dtype, toolchain.host_target()).files
         if cell.recipe not in loaded:
             folder, children = self.state.work / f"plan{len(loaded)}", Children()
             folder.mkdir(exist_ok=True)

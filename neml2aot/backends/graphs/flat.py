@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from neml2aot.backends.cell import digest
-from neml2aot.export.program import PointGraph, Program
+from neml2aot.backends.files import digest
+from neml2aot.program import PointGraph, Program
 
 
 @dataclass(frozen=True)

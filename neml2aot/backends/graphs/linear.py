@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from neml2aot.backends.graphs.flat import Flat, join
-from neml2aot.export.program import Implicit
 from neml2aot.models.linear import dense_solve, schur_solve
+from neml2aot.program import Implicit
 
 
 class Dense:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neml2aot.backends.cell import digest
+from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat, TensorGraph
 from neml2aot.backends.graphs.linear import Dense, linear_system
-from neml2aot.export.program import Forward, Implicit, Krylov, Piece, PointGraph, Program
+from neml2aot.program import Forward, Implicit, Krylov, Piece, PointGraph, Program
 
 Json = dict[str, Any]
 

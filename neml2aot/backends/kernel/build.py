@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from neml2aot.backends.kernel.derivatives import Adjoint, Tangents, UnrolledJacobian
 from neml2aot.backends.kernel.ir import Kernel, Mode, Statement, System
 from neml2aot.backends.kernel.primal import Primal, Solve, Workspace
-from neml2aot.export.program import Program
+from neml2aot.program import Program
 
 
 def build_kernel(program: Program, orders: Sequence[str], unroll: int = 3000) -> Kernel:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import Build, Cell, digest
+from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.kernel.ir import Kernel
 from neml2aot.backends.kernel.render import render
 from neml2aot.backends.processes import Children, run_tool
@@ -23,5 +23,5 @@ def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
         return folder / "kernel.so"
 
     recipe = digest(source, command, toolchain.version(*toolchain.compiler(cpu_target)))
-    cell = Cell(f"cpu/{dtype}/{name}_{cpu_target}.so", recipe, make)
-    return Build("cpu", dtype, "kernel", [cell], {"cpu_target": cpu_target})
+    file = BuildFile(f"cpu/{dtype}/{name}_{cpu_target}.so", recipe, make)
+    return Build("cpu", dtype, "kernel", [file], {"cpu_target": cpu_target})

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import Build, Cell, digest
+from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.kernel.ir import Kernel
 from neml2aot.backends.kernel.render import render
 from neml2aot.backends.processes import Children, run_tool
@@ -74,8 +74,8 @@ def cuda_build(name: str, kernel: Kernel, dtype: str, archs: Sequence[str]) -> B
         return folder / "kernel.so"
 
     path = f"cuda/{dtype}/{name}.so"
-    cell = Cell(
+    file = BuildFile(
         path, digest(source, command, toolchain.version(nvcc())), make, effort=kernel.operations
     )
     host = "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
-    return Build("cuda", dtype, "kernel", [cell], {"cpu_target": host, "cuda_archs": archs})
+    return Build("cuda", dtype, "kernel", [file], {"cpu_target": host, "cuda_archs": archs})

@@ -11,7 +11,7 @@ from neml2aot.backends.kernel.primal import Primal, Solve
 from neml2aot.backends.scalar.differentiate import pull_back, push_forward
 from neml2aot.backends.scalar.eliminate import Factors, cheapest
 from neml2aot.backends.scalar.graph import ONE, ZERO
-from neml2aot.export.program import Pair, Port
+from neml2aot.program import Pair, Port
 
 
 def _each_direction(*body: Statement) -> Scope:

@@ -13,7 +13,7 @@ from neml2aot.backends.scalar.differentiate import push_forward
 from neml2aot.backends.scalar.eliminate import Factors, cheapest, factorisations
 from neml2aot.backends.scalar.graph import ONE, Graph
 from neml2aot.backends.scalar.unroll import unroll
-from neml2aot.export.program import Forward, Implicit, Piece, PointGraph, Port, Program
+from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
 
 
 class Workspace:

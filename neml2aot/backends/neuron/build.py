@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from neml2aot.backends.cell import Build, Cell, digest
+from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.neuron.hlo import PARTITIONS
 from neml2aot.backends.neuron.neuronx_cc import NeuronxCc
 from neml2aot.backends.processes import Children
@@ -15,22 +15,22 @@ from neml2aot.backends.processes import Children
 Json = dict[str, Any]
 
 
-def ready_cell(name: str, data: bytes) -> Cell:
+def ready_file(name: str, data: bytes) -> BuildFile:
     def write(folder: Path, _: Children) -> Path:
         (folder / "data").write_bytes(data)
         return folder / "data"
 
-    return Cell(f"neuron/float32/{name}", digest(data), write)
+    return BuildFile(f"neuron/float32/{name}", digest(data), write)
 
 
 def hlo_build(modules: Mapping[str, bytes], details: Json) -> Build:
-    cells = [ready_cell(f"{name}.hlo.pb", hlo) for name, hlo in modules.items()]
-    return Build("neuron", "float32", "hlo", cells, details)
+    files = [ready_file(f"{name}.hlo.pb", hlo) for name, hlo in modules.items()]
+    return Build("neuron", "float32", "hlo", files, details)
 
 
 def neff_build(modules: Mapping[str, bytes], details: Json, compiler: NeuronxCc) -> Build:
-    cells = [
-        Cell(
+    files = [
+        BuildFile(
             f"neuron/float32/{name}.neff",
             compiler.recipe(hlo),
             functools.partial(compiler.compile, hlo),
@@ -38,7 +38,7 @@ def neff_build(modules: Mapping[str, bytes], details: Json, compiler: NeuronxCc)
         )
         for name, hlo in modules.items()
     ]
-    return Build("neuron", "float32", "neff", cells, details | _settings(compiler))
+    return Build("neuron", "float32", "neff", files, details | _settings(compiler))
 
 
 def _settings(compiler: NeuronxCc) -> Json:

@@ -12,7 +12,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from neml2aot.backends.cell import digest
+from neml2aot.backends.files import digest
 from neml2aot.backends.processes import Children, describe_exit
 from neml2aot.errors import BuildError
 

@@ -9,7 +9,7 @@ import torch
 from neml2aot.backends.scalar.differentiate import push_forward
 from neml2aot.backends.scalar.graph import Graph, Unsupported
 from neml2aot.backends.scalar.unroll import unroll
-from neml2aot.export.program import Forward, Pair, Program
+from neml2aot.program import Forward, Pair, Program
 
 
 def constant_pairs(program: Program) -> list[Pair]:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from neml2aot.backends import toolchain
-from neml2aot.backends.cell import Build, Cell, digest
+from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.kernel.ir import Kernel
 from neml2aot.backends.kernel.render import render
 from neml2aot.backends.processes import Children, run_tool
 from neml2aot.backends.umat.layout import KINDS, Layout, Value, size
-from neml2aot.export.program import Forward, Implicit, Program
+from neml2aot.program import Forward, Implicit, Program
 
 DECK = "umat/material.inp"
 
@@ -61,9 +61,9 @@ def umat_builds(
 
     recipe = digest(source, command, toolchain.version(*toolchain.compiler(target)))
     cells = [
-        Cell("umat/umat.o", recipe, make_object),
-        Cell("umat/libumat.so", digest(recipe, "library"), make_library),
-        Cell(DECK, digest(deck), make_deck),
+        BuildFile("umat/umat.o", recipe, make_object),
+        BuildFile("umat/libumat.so", digest(recipe, "library"), make_library),
+        BuildFile(DECK, digest(deck), make_deck),
     ]
     # The runtime checks these files, but is never asked for their device.
     return [Build("umat", "float64", "kernel", [cell], {"cpu_target": target}) for cell in cells]

@@ -11,7 +11,7 @@ import torch
 from neml2aot.backends.umat.layout import Layout, State, size
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.export.load import Target
-from neml2aot.export.program import Port, Program
+from neml2aot.program import Port, Program
 
 
 def deck(program: Program, layout: Layout, target: Target) -> str:

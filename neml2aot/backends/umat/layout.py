@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from neml2aot.errors import InputError, suggest
-from neml2aot.export.program import Forward, Pair, Port, Program
+from neml2aot.program import Forward, Pair, Port, Program
 from neml2aot.settings import split_lag
 
 # The type of what a host supplies, and the names by which we know it, in order of preference.

@@ -14,7 +14,7 @@ from neml2aot.backends.kernel.sites.unroll import SiteUnroller, at_every_site, o
 from neml2aot.backends.scalar.differentiate import push_forward
 from neml2aot.backends.scalar.eliminate import Factors
 from neml2aot.backends.scalar.graph import Unsupported
-from neml2aot.export.program import Forward, Implicit, Pair, PointGraph, Port, Program
+from neml2aot.program import Forward, Implicit, Pair, PointGraph, Port, Program
 
 # With fewer, most lanes would be idle, and unrolling is affordable.
 MIN_SITES = 8

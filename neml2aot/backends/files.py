@@ -12,10 +12,10 @@ from neml2aot.backends.processes import Children
 
 
 @dataclass(frozen=True)
-class Cell:
+class BuildFile:
     """`make` works in an empty folder and returns the file. `recipe` is all that the file depends
-    on beyond neml2aot itself. A `heavy` cell works in Python, so it goes to a worker process.
-    `effort` only orders the cells."""
+    on beyond neml2aot itself. A `heavy` file works in Python, so it goes to a worker process.
+    `effort` only orders the files."""
 
     path: str
     recipe: str
@@ -31,7 +31,7 @@ class Build:
     device: str
     dtype: str
     engine: str
-    cells: list[Cell]
+    files: list[BuildFile]
     details: dict[str, Any] = field(default_factory=dict)
 
 
