@@ -44,12 +44,13 @@ def step_inputs(source, step, driver="driver", **options):
 
 
 def assert_matches(actual, expected, rtol=1e-9):
-    """Nested dicts of tensors agree, each relative to its own size."""
-    if isinstance(actual, dict):
-        assert actual
-        for key, value in actual.items():
-            assert_matches(value, expected[key], rtol)
+    """Nested dicts of tensors have the same keys and shapes, and each tensor agrees relative to
+    its own size."""
+    if isinstance(expected, dict):
+        assert expected and actual.keys() == expected.keys()
+        for key, value in expected.items():
+            assert_matches(actual[key], value, rtol)
         return
-    actual, expected = torch.broadcast_tensors(actual, expected.detach())
-    scale = float(expected.abs().max()) if expected.numel() else 0
-    torch.testing.assert_close(actual.double(), expected, rtol=0, atol=rtol * scale + 1e-14)
+    assert actual.shape == expected.shape and expected.numel()
+    atol = rtol * float(expected.detach().abs().max()) + 1e-14
+    torch.testing.assert_close(actual.double(), expected, rtol=0, atol=atol)

@@ -150,5 +150,7 @@ def test_the_tuned_kernel_matches_eager(tmp_path):
     source = HIT / "viscoplasticity.i"
     eager, inputs = step_inputs(source, 10)
     tuned = compiled(source, tmp_path / "tuned", derivatives=["stress:strain"], opt_level=3)
-    for actual, expected in zip(tuned.jacobian(inputs), eager.jacobian(inputs), strict=True):
+    outputs, blocks = eager.jacobian(inputs)
+    compiled_blocks = {"stress": {"strain": blocks["stress"]["strain"]}}
+    for actual, expected in zip(tuned.jacobian(inputs), (outputs, compiled_blocks), strict=True):
         assert_matches(actual, expected, 1e-7)

@@ -83,7 +83,7 @@ def test_a_network_goes_through_torch_compile(monkeypatch):
     model(x).data.sum().backward()
     assert (len(graphs), model.layer.weight.grad.item()) == (1, 6)
     torch.nn.init.zeros_(model.layer.weight)
-    assert_matches(model(x).data, 2 * model.layer.bias)
+    assert_matches(model(x).data, 2 * model.layer.bias.expand(3))
 
 
 def test_only_models_are_taken():

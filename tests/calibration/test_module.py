@@ -67,9 +67,9 @@ def test_uniaxial_history_with_a_parameter_for_each_point(artifact):
     results = model.history({"t": TIMES, "strain": STRAINS / 100}, free=range(1, 6))
     axial = STRAINS[:, :1] / 100
     assert_matches(results["stress"][..., 0], axial * model.elasticity.E)
-    assert_matches(results["strain"][..., 1], -0.29 * axial)
+    assert_matches(results["strain"][..., 1], -0.29 * axial.expand(-1, 2))
     results["stress"].sum().backward()
-    assert_matches(model.elasticity.E.grad, axial.sum())
+    assert_matches(model.elasticity.E.grad, axial.sum().expand(2))
 
 
 def test_parameters_round_trip(artifact, tmp_path):

@@ -67,7 +67,7 @@ def test_maxwell_tension_and_cycles(folder):
 
 def test_maxwell_creep(folder):
     t, strain, stress = run(folder / "maxwell.i", "CreepTest", amplitude=10, duration=20, steps=5)
-    assert_matches(stress, torch.tensor(10.0, dtype=torch.float64))
+    assert_matches(stress, torch.full_like(t, 10))
     assert_matches(strain, 10 / E_MAXWELL + 10 * t / ETA)
 
 
@@ -99,9 +99,9 @@ def test_hardening_tension_and_cycles(folder):
 
 def test_hardening_neither_creeps_nor_relaxes(folder):
     _, strain, _ = run(folder / "j2_plasticity.i", "CreepTest", amplitude=400, steps=2)
-    assert_matches(strain, torch.tensor(400 / E + (400 - YIELD) / H, dtype=torch.float64))
+    assert_matches(strain, torch.full_like(strain, 400 / E + (400 - YIELD) / H))
     _, strain, stress = run(folder / "j2_plasticity.i", "RelaxationTest", amplitude=0.01, steps=2)
-    assert_matches(stress, monotonic(torch.tensor(0.01, dtype=torch.float64)))
+    assert_matches(stress, monotonic(torch.full_like(strain, 0.01)))
 
 
 def test_shear_under_stress_control(stubs):

@@ -136,10 +136,10 @@ def test_dense_route_takes_over_where_a_pivot_cancels(pairs, unusual_laws, tmp_p
 
 @pytest.mark.parametrize(
     "name",
-    ["j2_plasticity", "gurson", "phase_field"]
+    ["j2_plasticity", "gurson", "phase_field", "chaboche", "crystal_plasticity"]
     + [
         pytest.param(name, marks=pytest.mark.slow)
-        for name in ("chaboche", "crystal_plasticity", "polycrystal", "curing", "diffusion")
+        for name in ("polycrystal", "curing", "diffusion")
     ],
 )
 def test_ready_made_model_as_a_kernel(name, tmp_path):

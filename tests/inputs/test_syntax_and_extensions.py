@@ -3,6 +3,7 @@ import json
 import sys
 
 import pytest
+from support import ROOT, command
 
 from neml2aot import InputError
 from neml2aot.cli import syntax
@@ -107,3 +108,9 @@ def test_server(monkeypatch, capsys):
     first, second, third = map(json.loads, capsys.readouterr().out.splitlines())
     assert first["result"]["options"][0]["name"] == "expr"
     assert (second["error"], third) == ("parse error", {"id": 2, "error": "unknown method"})
+
+
+def test_the_page_of_types_is_current(tmp_path):
+    # In a process of its own, since other tests register types.
+    command("syntax", "--markdown", tmp_path / "types.md")
+    assert (tmp_path / "types.md").read_text() == (ROOT / "docs/types.md").read_text()

@@ -104,8 +104,14 @@ def test_phase_field_damage_minimises_the_energy():
     close(hit("phase_field")["damage"], energy / (energy + 0.04))
 
 
-def test_diffusion_conserves_solute():
-    close(hit("diffusion")["concentration"].sum(-1), 2)
+def test_diffusion_conserves_solute_and_damps_each_cosine_at_its_rate():
+    concentration = hit("diffusion")["concentration"]
+    close(concentration.sum(-1), 2)
+    # Cosines are the eigenvectors of the second difference over ten sealed cells.
+    angles = steps(9) * math.pi / 10
+    cosines = torch.cos(angles * (steps(10)[:, None] - 0.5))
+    decay = 1 / (1 + 0.02 / 0.1**2 * (2 - 2 * angles.cos()))
+    close(concentration[:5] @ cosines, cosines[:2].sum(0) * decay ** steps(5)[:, None])
 
 
 def test_curing_is_second_order_during_the_hold():
