@@ -63,6 +63,13 @@ def _log1p(b: Builder, x: Value) -> Value:
     return b("select", b.compare("LT", b("abs", x), 0.25), near, b("log", b("add", x, 1.0)))
 
 
+def _fmod(b: Builder, x: Value, y: Value) -> Value:
+    quotient = b("divide", x, y)
+    whole = b("floor", b("abs", quotient))
+    whole = b("select", b.compare("LT", quotient, 0.0), b("negate", whole), whole)
+    return b("subtract", x, b("multiply", whole, y))
+
+
 def _cosh(b: Builder, x: Value) -> Value:
     return b("multiply", b("add", b("exponential", x), b("exponential", b("negate", x))), 0.5)
 
@@ -91,6 +98,10 @@ RULES: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()} | {
     "neg": _same("negate"),
     "exp": _same("exponential"),
     "stop": lambda b, x: x,
+    "rounded": lambda b, x: x,
+    "fmod": _fmod,
+    "log2": lambda b, x: b("divide", b("log", x), math.log(2)),
+    "log10": lambda b, x: b("divide", b("log", x), math.log(10)),
     "lt": _comparison("LT"),
     "le": _comparison("LE"),
     "eq": _comparison("EQ"),

@@ -22,15 +22,44 @@ def _same(op: str) -> Rule:
 
 
 def _divide(g: Graph, a: int, b: int, rounding: str | None = None) -> int:
+    quotient = g("div", a, b)
     if rounding == "trunc":
-        raise NotImplementedError
-    return g("floor", g("div", a, b)) if rounding else g("div", a, b)
+        quotient = g("rounded", quotient)
+        return g("select", g("lt", quotient, ZERO), _ceil(g, quotient), g("floor", quotient))
+    if rounding == "floor":
+        # As in Python, 1 // 0.1 is 9: the quotient goes with the exact remainder.
+        rest = g("fmod", a, b)
+        whole = g("sub", g("div", g("sub", a, rest), b), g.as_number(_wraps(g, rest, b)))
+        nearest = g("floor", g("add", whole, g.const(0.5)))
+        return g("select", g("eq", b, ZERO), g("floor", quotient), nearest)
+    return quotient
+
+
+def _wraps(g: Graph, rest: int, b: int) -> int:
+    """Whether a remainder's sign is opposite to its divisor's."""
+    return g("lt", g("mul", rest, sign(g, b)), ZERO)
+
+
+def _remainder(g: Graph, a: int, b: int) -> int:
+    rest = g("fmod", a, b)
+    return g("select", _wraps(g, rest, b), g("add", rest, b), rest)
+
+
+def _ceil(g: Graph, x: int) -> int:
+    return g("neg", g("floor", g("neg", x)))
+
+
+def _is_nan(g: Graph, x: int) -> int:
+    return g("not", g("eq", x, x))
 
 
 def _clamp(g: Graph, x: int, low: int | None = None, high: int | None = None) -> int:
-    # At a bound the slope is that of x, as in torch.
-    x = x if low is None else g("select", g("lt", x, low), low, x)
-    return x if high is None else g("select", g("lt", high, x), high, x)
+    # At a bound the slope is that of x, and a bound that is NaN wins, as in torch.
+    if low is not None:
+        x = g("select", g("or", g("lt", x, low), _is_nan(g, low)), low, x)
+    if high is not None:
+        x = g("select", g("or", g("lt", high, x), _is_nan(g, high)), high, x)
+    return x
 
 
 def _hardtanh(g: Graph, x: int, low: int, high: int) -> int:
@@ -42,15 +71,16 @@ def _convert(g: Graph, x: int, dtype: torch.dtype | None, *_: Any) -> int:
     if dtype is torch.bool:
         return g.as_mask(x)
     is_flag = g.nodes[x].op == "select" and g.nodes[x].args[1:] == (ONE, ZERO)
-    if dtype is not None and not dtype.is_floating_point and not is_flag:
+    if dtype not in (None, torch.float64, torch.float32) and not is_flag:
         raise NotImplementedError
     return x
 
 
 def _sigmoid(g: Graph, x: int) -> int:
-    # Through tanh, whose slope stays finite where exp would overflow.
-    half = g.const(0.5)
-    return g("add", half, g("mul", half, g("tanh", g("mul", half, x))))
+    # The exponential never overflows, and the lower tail keeps its digits.
+    below = g("lt", x, ZERO)
+    small = g("exp", g("select", below, x, g("neg", x)))
+    return g("div", g("select", below, small, ONE), g("add", ONE, small))
 
 
 def _gelu(g: Graph, x: int, approximate: str) -> int:
@@ -68,7 +98,7 @@ def _elu(g: Graph, x: int, alpha: int, scale: int, input_scale: int) -> int:
 
 
 _SAME_NAME = "abs acos asin atan atan2 cos cosh erf exp expm1 floor log log1p maximum minimum mul"
-_SAME_NAME += " neg pow sin sinh sqrt tan tanh"
+_SAME_NAME += " fmod log2 log10 neg pow sin sinh sqrt tan tanh"
 
 ELEMENTWISE: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()} | {
     "add": lambda g, a, b, alpha: g("add", a, g("mul", alpha, b)),
@@ -77,9 +107,8 @@ ELEMENTWISE: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()
     "div": _divide,
     "reciprocal": lambda g, x: g("div", ONE, x),
     "rsqrt": lambda g, x: g("div", ONE, g("sqrt", x)),
-    "log2": lambda g, x: g("div", g("log", x), g.const(math.log(2))),
-    "log10": lambda g, x: g("div", g("log", x), g.const(math.log(10))),
-    "ceil": lambda g, x: g("neg", g("floor", g("neg", x))),
+    "remainder": _remainder,
+    "ceil": _ceil,
     "sign": sign,
     "sgn": sign,
     "detach": _same("stop"),
@@ -98,7 +127,7 @@ ELEMENTWISE: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()
     "gt": lambda g, a, b: g("lt", b, a),
     "ge": lambda g, a, b: g("le", b, a),
     "ne": lambda g, a, b: g("not", g("eq", a, b)),
-    "isnan": lambda g, x: g("not", g("eq", x, x)),
+    "isnan": _is_nan,
     "isinf": lambda g, x: g("eq", g("abs", x), g.const(math.inf)),
 }
 

@@ -149,6 +149,10 @@ class Graph:
                 pending += self.nodes[node].args
         return sorted(seen)
 
+    def as_written(self) -> set[int]:
+        """The nodes that no pass may round in another way."""
+        return {args[0] for op, args, _ in self.nodes if op == "rounded"}
+
     def cost(self, nodes: Iterable[int]) -> int:
         """Roughly the instructions that these nodes take."""
         ops = (self.nodes[node].op for node in nodes)

@@ -36,6 +36,8 @@ class Identities:
                 result = values[args[0]] - values[args[1]]
             elif op == "add":
                 result = values[args[0]] + values[args[1]]
+            elif op == "rounded":
+                result = values[args[0]]
             elif op == "neg":
                 result = -values[args[0]]
             elif op == "div" and values[args[1]]:

@@ -74,6 +74,10 @@ def _pow_by_exponent(g: Graph, y: int, x: int, n: int) -> int:
     return g("mul", y, g("log", g("select", g("eq", x, g.const(0)), g.const(1), x)))
 
 
+def _fmod_by_divisor(g: Graph, y: int, a: int, b: int) -> int:
+    return g("div", g("sub", y, a), b)
+
+
 def _function(name: str, slope: Callable[..., int], cost: int = 60) -> Opcode:
     evaluate = getattr(np, name, None) or np.vectorize(getattr(math, name))
     return Opcode(evaluate, name + "({})", (slope,), cost, may_blow_up=True)
@@ -107,10 +111,13 @@ OPCODES: dict[str, Opcode] = {
     ),
     "neg": Opcode(np.negative, "-{}", (_minus_one,), cost=0),
     "stop": Opcode(np.positive, "{}", cost=0),
+    # Its argument is computed as written, and is not fused or merged into what uses it.
+    "rounded": Opcode(np.positive, "rounded({})", (_one,), cost=0),
     # Over the sites of a point, in a kernel that loops over them. It is never folded.
     "sum_sites": Opcode(np.positive, "sites::sum_sites({})", (_one,)),
     "abs": Opcode(np.abs, "abs({})", (lambda g, y, x: sign(g, x),)),
     "floor": Opcode(np.floor, "floor({})"),
+    "fmod": Opcode(np.fmod, "fmod({}, {})", (_one, _fmod_by_divisor), 60, may_blow_up=True),
     "maximum": _extreme("maximum", _wins),
     "minimum": _extreme("minimum", lambda g, a, b: _wins(g, b, a)),
     "select": Opcode(
@@ -131,6 +138,8 @@ OPCODES: dict[str, Opcode] = {
     "sqrt": _function("sqrt", lambda g, y, x: _over(g, y, 0.5), cost=12),
     "exp": _function("exp", lambda g, y, x: y, cost=30),
     "log": _function("log", lambda g, y, x: _over(g, x), cost=30),
+    "log2": _function("log2", lambda g, y, x: _over(g, x, 1 / math.log(2))),
+    "log10": _function("log10", lambda g, y, x: _over(g, x, 1 / math.log(10))),
     "pow": Opcode(np.power, "pow({}, {})", (_pow_by_base, _pow_by_exponent), 80, may_blow_up=True),
     "expm1": _function("expm1", lambda g, y, x: g("add", y, g.const(1))),
     "log1p": _function("log1p", lambda g, y, x: _over(g, g("add", x, g.const(1)))),

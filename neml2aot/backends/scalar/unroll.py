@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from neml2aot.backends.scalar.elementwise import ELEMENTWISE, MASK_ARGUMENTS
 from neml2aot.backends.scalar.graph import MAX_OPERATIONS, ZERO, Graph, Unsupported
+from neml2aot.backends.scalar.jumps import before_jumps
 
 # Operations that only move numbers about.
 MOVES = frozenset(
@@ -51,14 +52,33 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, Symbolic) or (torch.is_tensor(value) and value.is_floating_point())
 
 
+def _dtype(node: torch.fx.Node) -> Any:
+    return getattr(node.meta.get("val"), "dtype", None)
+
+
+def _check_dtypes(node: torch.fx.Node, name: str) -> None:
+    """Kernels hold integers as reals, so they have no bits and cannot truncate on the way."""
+    dtype = _dtype(node)
+    if dtype is None or dtype.is_floating_point or dtype is torch.bool:
+        return
+    sources = [_dtype(source) for source in node.all_input_nodes]
+    truncates = any(source and source.is_floating_point for source in sources)
+    if name.startswith("bitwise") or (truncates and name not in {*FILLS, "_to_copy"}):
+        raise NotImplementedError
+
+
 class Unroller(torch.fx.Interpreter):
     def __init__(self, graph: Graph, module: torch.fx.GraphModule) -> None:
         super().__init__(module)
         self.g, self.extra_traceback = graph, False
 
     def unroll(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        self.exact = before_jumps(self.graph)
         outputs = self.run(*map(Symbolic, inputs))
-        return [self.apply(self.g.as_number, self.ids(output)) for output in outputs]
+        return [self.numbers(output) for output in outputs]
+
+    def numbers(self, value: Any) -> torch.Tensor:
+        return self.apply(self.g.as_number, self.ids(value))
 
     def ids(self, value: Any) -> torch.Tensor:
         if isinstance(value, Symbolic):
@@ -89,10 +109,23 @@ class Unroller(torch.fx.Interpreter):
         if not random and not any(isinstance(x, Symbolic) for x in tree_leaves((args, kwargs))):
             return target(*args, **kwargs)
         try:
-            return self.symbolic(target, target.overloadpacket.__name__, args, kwargs)
+            _check_dtypes(node, target.overloadpacket.__name__)
+            result = self.symbolic(target, target.overloadpacket.__name__, args, kwargs)
         except NotImplementedError:
             where = node.meta.get("leaf") or "the model"
             raise Unsupported(f"{where} uses {target}, which kernels lack") from None
+        return self.typed(node, result)
+
+    def typed(self, node: torch.fx.Node, result: Any) -> Any:
+        """Rules compute in reals, whatever the type of the result: True + True is True."""
+        dtype = _dtype(node)
+        if torch.is_tensor(result):
+            return result.to(dtype)
+        if dtype is torch.bool:
+            return replace(result, ids=self.apply(self.g.as_mask, result.ids))
+        if node in self.exact:
+            return replace(result, ids=self.apply(lambda x: self.g("rounded", x), result.ids))
+        return result
 
     def symbolic(self, target: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name.removesuffix("_copy") in MOVES:
@@ -163,13 +196,13 @@ class Unroller(torch.fx.Interpreter):
 
     def product(self, name: str, options: dict[str, Any]) -> Symbolic:
         g = self.g
-        a, b = [self.ids(x) for x in options.values() if _is_data(x)][-2:]
+        a, b = [self.numbers(x) for x in options.values() if _is_data(x)][-2:]
         a, b = (a, b) if b.ndim == 1 else (a.unsqueeze(-2), b.mT.unsqueeze(-3))
         terms = self.apply(lambda x, y: g("mul", x, y) if x and y else ZERO, a, b)
         result = self.reduce(g.total, terms, adds=True)
         if name == "addmm":
             weights = [g.const(options[key]) for key in ("beta", "alpha")]
-            result = self.apply(lambda *x: g.dot(weights, x), self.ids(options["self"]), result)
+            result = self.apply(lambda *x: g.dot(weights, x), self.numbers(options["self"]), result)
         return Symbolic(result)
 
     def linear(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbolic:
@@ -179,7 +212,7 @@ class Unroller(torch.fx.Interpreter):
             isinstance(x, Symbolic) for x in tree_leaves(args[1:3][: 1 if len(data) < 3 else 2])
         ):
             raise NotImplementedError
-        ids = [self.ids(args[i]) for i in data]
+        ids = [self.numbers(args[i]) for i in data]
 
         def run(flat: torch.Tensor) -> torch.Tensor:
             parts = flat.split([x.numel() for x in ids])

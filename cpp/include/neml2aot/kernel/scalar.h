@@ -15,7 +15,7 @@ constexpr int lanes = 1;
 
 using std::abs, std::floor, std::sqrt, std::exp, std::expm1, std::log, std::log1p, std::pow;
 using std::sin, std::cos, std::tan, std::asin, std::acos, std::atan, std::atan2;
-using std::sinh, std::cosh, std::tanh, std::erf;
+using std::sinh, std::cosh, std::tanh, std::erf, std::fmod, std::log2, std::log10;
 
 NEML2AOT_INLINE V splat(double x) { return V(x); }
 NEML2AOT_INLINE Real lane(V v, int) { return v; }
@@ -30,6 +30,17 @@ NEML2AOT_INLINE V except(V a, V b) { return any(a) && !any(b); }
 NEML2AOT_INLINE V invert(V a) { return !any(a); }
 NEML2AOT_INLINE V select(V mask, V a, V b) { return any(mask) ? a : b; }
 NEML2AOT_INLINE V is_finite(V a) { return a * 0 == 0; }
+// No multiply-add is formed across this: the sum with -0 changes nothing, and is never fused.
+NEML2AOT_INLINE V rounded(V a) {
+#if !defined(__CUDA_ARCH__)
+  const volatile V kept = a;
+  return kept;
+#elif NEML2AOT_DOUBLE
+  return __dadd_rn(a, -0.0);
+#else
+  return __fadd_rn(a, -0.0f);
+#endif
+}
 // As in torch, a NaN on either side wins.
 NEML2AOT_INLINE V maximum(V a, V b) { return a < b || b != b ? b : a; }
 NEML2AOT_INLINE V minimum(V a, V b) { return b < a || b != b ? b : a; }

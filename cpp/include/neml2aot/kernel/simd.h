@@ -45,6 +45,16 @@ NEML2AOT_INLINE V abs(V a) { return except(a, -V{}); }
 NEML2AOT_INLINE V maximum(V a, V b) { return select(either(less(a, b), V(b != b)), b, a); }
 NEML2AOT_INLINE V minimum(V a, V b) { return select(either(less(b, a), V(b != b)), b, a); }
 
+// The compiler cannot see through this, so it forms no multiply-add across it.
+NEML2AOT_INLINE V rounded(V a) {
+#if defined(__x86_64__)
+  __asm__("" : "+v"(a));
+#else
+  __asm__("" : "+w"(a));
+#endif
+  return a;
+}
+
 #define NEML2AOT_BY_LANE(name)                                                                     \
   inline V name(V a) {                                                                             \
     for (int i = 0; i < lanes; ++i)                                                                \
@@ -113,6 +123,9 @@ NEML2AOT_BY_LANE2(pow)
 #endif
 
 NEML2AOT_BY_LANE(floor)
+NEML2AOT_BY_LANE2(fmod)
+NEML2AOT_BY_LANE(log2)
+NEML2AOT_BY_LANE(log10)
 NEML2AOT_BY_LANE(tan)
 NEML2AOT_BY_LANE(asin)
 NEML2AOT_BY_LANE(acos)

@@ -10,11 +10,12 @@ def share_divisions(kernel: Kernel) -> Kernel:
     """Multiply by a reciprocal where the divisor is shared, or is known earlier than the dividend.
     The quotient may move by one unit in the last place."""
     old, ripeness = kernel.graph, kernel.ripeness()
-    divisions = {node: old.nodes[node].args for node in ripeness if old.nodes[node].op == "div"}
+    free = ripeness.keys() - old.as_written()
+    divisions = {node: old.nodes[node].args for node in free if old.nodes[node].op == "div"}
     uses = Counter(divisor for _, divisor in divisions.values())
 
     def rule(g: Graph, node: int, op: str, *args: int) -> int:
-        if op == "div":
+        if node in divisions:
             dividend, divisor = divisions[node]
             if uses[divisor] > 1 or ripeness[divisor] < ripeness[dividend]:
                 return g("mul", args[0], g("div", ONE, args[1]))
