@@ -13,6 +13,7 @@ from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.kernel.ir import Kernel
 from neml2aot.backends.kernel.render import render
 from neml2aot.backends.processes import Children, run_tool
+from neml2aot.backends.umat.clock import reads_clock
 from neml2aot.backends.umat.layout import KINDS, Layout, Value, size
 from neml2aot.program import Forward, Implicit, Program
 
@@ -81,6 +82,7 @@ def _tables(program: Program, layout: Layout) -> str:
     members = [
         "detail::Kernel kernel = detail::make_kernel<detail::Model, detail::Mode_jacobian>()",
         f"int stress = {[port is stress for port in program.outputs].index(True)}",
+        f"bool reads_clock = {int(reads_clock(program, layout.roles.get('time')))}",
         array("Value", "inputs", map(_value, layout.inputs)),
         array("Value", "state", (_value(entry.value) for entry in layout.state)),
         array("int", "outputs", map(size, program.outputs)),

@@ -96,7 +96,8 @@ def lay_out(program: Program, output_names: Sequence[str]) -> Layout:
         for lag in range(1, depth + 1):
             if (variable, lag) not in known:
                 newer = known[variable, lag - 1]
-                known[variable, lag] = Value("state", newer.port, offset)
+                source = "older_time" if variable == roles.get("time") else "state"
+                known[variable, lag] = Value(source, newer.port, offset)
                 state.append(State(variable, lag, offset, newer))
                 offset += size(newer.port)
 

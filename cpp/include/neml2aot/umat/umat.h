@@ -8,6 +8,7 @@
 //   state                 the Values that fill STATEV, one after another
 //   outputs, parameters   their sizes; the parameters fill PROPS
 //   stress                its index among the outputs
+//   reads_clock           whether it reads more of the time than differences
 //   tangents              what each of the kernel's derivatives of the stress is taken by
 #pragma once
 
@@ -33,6 +34,7 @@ enum class Source {
   strain_rate,
   time,
   old_time,
+  older_time, // `at` is the offset in STATEV
   temperature,
   old_temperature,
   old_stress
@@ -93,16 +95,17 @@ public:
 
   /// Leaves the host's arrays as they are. Returns whether the model has a result.
   bool solve(const double* dstran, double dtime, double dtemp) {
+    // A late clock would round a short step, so it starts anew for a model that cannot tell.
+    const double origin = M::reads_clock ? 0 : call.total_time, start = call.total_time - origin;
     // Laws divide by the time step, so an instant is taken as a very short step.
-    const double shortest = 1e-12 * std::fabs(call.total_time);
-    const double step = std::max(dtime, shortest);
-    time = call.total_time + (step == 0 ? 1e-12 : step);
+    time = std::max(start + (dtime == 0 ? 1e-12 : dtime), std::nextafter(start, HUGE_VAL));
+    step = time - start;
     temperature = call.temp + dtemp;
     strain_to_mandel(dstran, call.ntens, strain_change);
 
     const auto inputs = buffers(M::inputs, input_data.data());
     for (size_t i = 0; i < inputs.size(); ++i)
-      load(M::inputs[i], static_cast<double*>(inputs[i].data));
+      load(M::inputs[i], origin, static_cast<double*>(inputs[i].data));
     const auto parameters = buffers(M::parameters, call.props);
     std::array<neml2aot_buffer, M::tangents.size()> results;
     for (size_t i = 0; i < results.size(); ++i)
@@ -126,7 +129,7 @@ public:
     // Older history moves down, so all of it is read before any is written.
     double* to = new_state.data();
     for (const Value& value : M::state) {
-      load(value, to);
+      load(value, 0, to);
       to += value.size;
     }
     const double* from = new_state.data();
@@ -150,11 +153,11 @@ public:
         stress_from_mandel(blocks[k], call.ntens, call.ddsddt);
         continue;
       }
-      const double step = M::tangents[k] == Source::strain_rate ? time - call.total_time : 1;
+      const double scale = M::tangents[k] == Source::strain_rate ? step : 1;
       for (int j = 0; j < call.ntens; ++j)
         for (int i = 0; i < call.ntens; ++i)
           call.ddsdde[i + j * call.ntens] +=
-              blocks[k][6 * mandel_index[i] + mandel_index[j]] / (weight(i) * weight(j) * step);
+              blocks[k][6 * mandel_index[i] + mandel_index[j]] / (weight(i) * weight(j) * scale);
     }
   }
 
@@ -163,13 +166,13 @@ private:
   std::array<double, total_size(M::inputs)> input_data;
   std::array<double, total_size(M::outputs)> output_data;
   std::array<double, nstatv> new_state;
-  double blocks[M::tangents.size()][36], strain_change[6], time, temperature;
+  double blocks[M::tangents.size()][36], strain_change[6], time, step, temperature;
   const Call& call;
   const Rotation rotation;
   const std::array<neml2aot_buffer, M::outputs.size()> outputs;
 
-  /// Writes a value in the model's form.
-  void load(const Value& value, double* to) const {
+  /// Writes a value in the model's form. Past times count from `origin`.
+  void load(const Value& value, double origin, double* to) const {
     switch (value.source) {
     case Source::zero:
       std::fill_n(to, value.size, 0.0);
@@ -188,11 +191,14 @@ private:
       break;
     case Source::strain_rate:
       for (int i = 0; i < 6; ++i)
-        to[i] = strain_change[i] / (time - call.total_time);
+        to[i] = strain_change[i] / step;
       break;
     case Source::time:
+      *to = time;
+      break;
     case Source::old_time:
-      *to = value.source == Source::time ? time : call.total_time;
+    case Source::older_time:
+      *to = (value.source == Source::old_time ? call.total_time : call.statev[value.at]) - origin;
       break;
     case Source::temperature:
     case Source::old_temperature:
