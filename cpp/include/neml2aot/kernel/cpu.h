@@ -9,6 +9,7 @@
 #define NEML2AOT_VISITOR __attribute__((always_inline))
 #define NEML2AOT_DEVICE
 
+#include "neml2aot/kernel/maths.h"
 #include "neml2aot/kernel/transpose.h"
 
 #include "neml2aot/kernel/transfer.h"
