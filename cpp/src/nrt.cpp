@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdio>
 #include <mutex>
 
@@ -148,12 +149,26 @@ public:
 
   void run(int64_t points, const neml2aot_buffer* inputs, int32_t count,
            const neml2aot_buffer& output) {
+    // The device transposes by a product with the identity, which spreads a NaN or an inf to other
+    // points. So a sound point stands in for one that holds either, whose results are NaN.
+    std::vector<bool> sound(points, true);
+    for (const neml2aot_buffer* input = inputs; input != inputs + count; ++input)
+      for (int64_t i = 0; i < points * input->size; ++i)
+        if (!std::isfinite(static_cast<const float*>(input->data)[i]))
+          sound[i / input->size] = false;
+    float* const results = static_cast<float*>(output.data);
+    std::fill_n(results, points * output.size, NAN);
+    const int64_t stand_in = std::find(sound.begin(), sound.end(), true) - sound.begin();
+    if (stand_in == points)
+      return;
+
     const std::lock_guard lock(mutex_);
     float* to = input_.host.data();
     for (const neml2aot_buffer* input = inputs; input != inputs + count; ++input)
       for (int64_t c = 0; c < input->size; ++c)
         for (int64_t p = 0; p < points; ++p)
-          *to++ = static_cast<const float*>(input->data)[p * input->size + c];
+          *to++ =
+              static_cast<const float*>(input->data)[(sound[p] ? p : stand_in) * input->size + c];
     // The compiler may drop an input that the graph does not use.
     if (input_.tensor)
       nrt_->write(input_.tensor, input_.host.data(), 0, input_.bytes());
@@ -163,7 +178,8 @@ public:
     nrt_->read(output_.tensor, output_.host.data(), 0, output_.bytes());
     for (int64_t c = 0; c < output.size; ++c)
       for (int64_t p = 0; p < points; ++p)
-        static_cast<float*>(output.data)[p * output.size + c] = output_.host[c * points + p];
+        if (sound[p])
+          results[p * output.size + c] = output_.host[c * points + p];
   }
 
 private:

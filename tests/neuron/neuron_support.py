@@ -95,3 +95,22 @@ def path_errors(source, folder, strain, **options):
             relative = (actual - exact).norm(dim=axes) / exact.norm(dim=axes)
             errors[i] = max(float(relative.max()), errors[i], key=lambda x: (x != x, x))
     return errors
+
+
+# The path_errors of stress and tangent that were measured on x86-64 with jaxlib 0.10.2.
+MEASURED = {
+    "viscoplasticity": (5.7e-7, 1.5e-6),
+    "j2_plasticity": (1.9e-7, 1.7e-7),
+    "elasticity": (8.7e-8, 2.6e-8),
+    "isoharden": (1.3e-6, 8.0e-5),
+    "radret": (4.3e-6, 2.3e-6),
+    "chaboche2": (1.5e-7, 8.2e-5),
+    "scpcoup": (1.0e-4, 5.8e-5),
+}
+# Round-off differs with the CPU's multiply-adds and vector width.
+MARGIN = 4
+
+
+def assert_accurate(name, errors):
+    for error, measured in zip(errors, MEASURED[name], strict=True):
+        assert error < MARGIN * measured

@@ -9,7 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from neuron_support import HERE, export, install_stand_in_compiler, needs_xla, path_errors
+import torch
+from neuron_support import (
+    HERE,
+    assert_accurate,
+    export,
+    install_stand_in_compiler,
+    needs_xla,
+    path_errors,
+)
 from support import HIT
 
 import neml2aot
@@ -126,7 +134,7 @@ def test_a_missing_libnrt_is_named(host):
 @needs_xla
 def test_newton_and_the_goldens_through_the_stand_in(built, tmp_path, monkeypatch, capsys):
     """Here the stand-in hands the HLO in its NEFF to XLA, so the numbers mean something."""
-    xla, widths = XlaExecutor(), []
+    xla, widths, finite = XlaExecutor(), [], []
     floats, size = ctypes.POINTER(ctypes.c_float), ctypes.c_size_t
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, size, ctypes.POINTER(size))
@@ -142,6 +150,7 @@ def test_newton_and_the_goldens_through_the_stand_in(built, tmp_path, monkeypatc
     def execute(graph, *tensors):
         pairs = zip(tensors, widths[graph], strict=True)
         x, y = (np.ctypeslib.as_array(tensor, (width, 128)).T for tensor, width in pairs)
+        finite.append(np.isfinite(x).all())
         xla.run(graph, [x], y)
 
     # The loader finds a library that is already open by its soname.
@@ -150,8 +159,22 @@ def test_newton_and_the_goldens_through_the_stand_in(built, tmp_path, monkeypatc
     install_stand_in_compiler(monkeypatch, tmp_path)
     source, folder = HIT / "viscoplasticity.i", tmp_path / "out"
     export(source, folder, emit="neff", driver="driver", derivatives=["stress:strain"])
-    assert neml2aot.aoti.Model(folder, "neuron").engine == "neff"
-    stress, tangent = path_errors(source, folder, "strain")
-    assert stress < 1e-3 and tangent < 1e-2
+    model = neml2aot.aoti.Model(folder, "neuron")
+    assert model.engine == "neff"
+    assert_accurate("viscoplasticity", path_errors(source, folder, "strain"))
     assert neuron.main(["check", str(folder)]) == 0
     assert "solve.neff: error" in capsys.readouterr().out
+
+    # Bad inputs, and one from which Newton's iterates overflow, harm no other point.
+    inputs = {port["name"]: torch.zeros(port["base_shape"]) for port in model.metadata["inputs"]}
+    inputs |= {"t": torch.tensor(1.0), "strain": 0.01 * torch.arange(30.0).sin().view(5, 6)}
+    outputs = model.jacobian(inputs)[0]
+    inputs["strain"][[0, 2, 3], 4] = torch.tensor([torch.nan, torch.inf, 1e30])
+    with pytest.raises(neml2aot.ConvergenceError) as failure:
+        model.jacobian(inputs)
+    good = failure.value.converged_mask
+    assert good.tolist() == [False, True, False, False, True]
+    assert torch.equal(failure.value.outputs["stress"][good], outputs["stress"][good])
+    with pytest.raises(neml2aot.ConvergenceError, match="5 of 5 points"):
+        model.jacobian(inputs | {"t": torch.tensor(torch.nan)})
+    assert finite and all(finite)

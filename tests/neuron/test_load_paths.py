@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from neuron_support import assert_modules_fit, export, needs_xla, path_errors
+from neuron_support import (
+    MARGIN,
+    assert_accurate,
+    assert_modules_fit,
+    export,
+    needs_xla,
+    path_errors,
+)
 from support import HIT, SHARED, needs_shared
 
 import neml2aot
@@ -12,17 +19,17 @@ from neml2aot.cli import run as run_command
 pytestmark = needs_xla
 
 
-def check_path(source, folder, strain, **options):
+def check_path(name, source, folder, strain, **options):
     metadata = export(source, folder, driver="driver", derivatives=[f"stress:{strain}"], **options)
     counts = assert_modules_fit(folder, metadata)
     errors = path_errors(source, folder, strain, **options)
     print(f"stress {errors[0]:.1e}, tangent {errors[1]:.1e}, instructions {counts}")
-    assert errors[0] < 1e-3 and errors[1] < 1e-2
+    assert_accurate(name, errors)
 
 
 @pytest.mark.parametrize("name", ["viscoplasticity", "j2_plasticity"])
 def test_our_inputs(name, tmp_path):
-    check_path(HIT / f"{name}.i", tmp_path, "strain")
+    check_path(name, HIT / f"{name}.i", tmp_path, "strain")
 
 
 @pytest.mark.slow
@@ -30,7 +37,8 @@ def test_our_inputs(name, tmp_path):
 @pytest.mark.parametrize("name", ["elasticity", "isoharden", "radret", "chaboche2", "scpcoup"])
 def test_benchmarks(name, tmp_path):
     strain = "deformation_rate" if name == "scpcoup" else "strain"
-    check_path(SHARED / "cases/benchmark" / name / "model.i", tmp_path, strain, pre=["nbatch=8"])
+    source = SHARED / "cases/benchmark" / name / "model.i"
+    check_path(name, source, tmp_path, strain, pre=["nbatch=8"])
 
 
 def test_a_batch_of_several_tiles_with_a_bad_point(tmp_path):
@@ -49,7 +57,7 @@ def test_a_batch_of_several_tiles_with_a_bad_point(tmp_path):
     actual, exact = failure.value.outputs["stress"][good], expected["stress"].data[good]
     worst = ((actual - exact).norm(dim=-1) / exact.norm(dim=-1)).max().item()
     print(f"stress {worst:.1e}")
-    assert worst < 1e-3
+    assert worst < MARGIN * 2.3e-6  # as measured
 
 
 def test_the_commands_check_and_run_it(tmp_path, capsys):

@@ -9,6 +9,7 @@ from neuron_support import assert_fit_for_neuron, needs_xla
 from neml2aot.aoti.xla import XlaExecutor
 from neml2aot.backends.neuron.functions import RULES
 from neml2aot.backends.neuron.goldens import goldens
+from neml2aot.backends.neuron.hlo import Builder
 from neml2aot.backends.neuron.lower import MissingOperation, to_hlo
 from neml2aot.backends.scalar.opcodes import OPCODES
 from neml2aot.export.tracing import record
@@ -114,8 +115,32 @@ def test_operations(name):
     torch.testing.assert_close(*on_xla(CASES[name], points(12)), rtol=1e-5, atol=5e-6)
 
 
+@pytest.fixture
+def narrow_hardware(monkeypatch):
+    """Functions give NaN outside the ranges that AWS documents, zero aside."""
+    emit, exponents = Builder.__call__, {"sqrt": (-116, 118), "log": (-64, 64), "divide": (-42, 42)}
+
+    def narrow(b, opcode, *args, **fields):
+        result = emit(b, opcode, *args, **fields)
+        if opcode not in exponents:
+            return result
+        size, (low, high) = b("abs", args[-1]), exponents[opcode]
+        below = b("and", b.compare("LT", 0.0, size), b.compare("LT", size, 2.0**low))
+        return b("select", b("or", below, b.compare("LT", 2.0**high, size)), np.nan, result)
+
+    monkeypatch.setattr(Builder, "__call__", narrow)
+
+
 @needs_xla
-def test_a_guard_below_the_range_of_float32_stays_a_guard():
+def test_arguments_stay_in_the_ranges_of_the_hardware(narrow_hardware):
+    x = 1.3 * 2.0 ** torch.arange(-126.0, 130).clamp(max=125)[:, None]
+    quotients = [lambda x: 1 / x, lambda x: x.sqrt() / -x, lambda x: 0.75 * x / x, lambda x: x**-1]
+    actual, expected = on_xla(joined(torch.sqrt, torch.log, *quotients), x.clamp(min=2e-38))
+    torch.testing.assert_close(actual, expected, rtol=5e-7, atol=0)
+
+
+@needs_xla
+def test_a_guard_below_the_range_of_float32_stays_a_guard(narrow_hardware):
     actual, _ = on_xla(lambda x: x / x.abs().clamp(min=1e-300), torch.zeros(128, 1))
     assert not actual.any()
 

@@ -30,6 +30,35 @@ def _periodic(opcode: str) -> Rule:
     return rule
 
 
+# The hardware's sqrt holds from 2^-116 to 2^118, its log within 2^±64 and its reciprocal within
+# 2^±42. Powers of two, which round nothing, bring all of float32 into those ranges.
+def _by_size(
+    b: Builder, x: Value, exponent: int, small: float, usual: float, large: float
+) -> Value:
+    size = b("abs", x)
+    rest = b("select", b.compare("LT", 2.0**exponent, size), large, usual)
+    return b("select", b.compare("LT", size, 2.0**-exponent), small, rest)
+
+
+def _sqrt(b: Builder, x: Value) -> Value:
+    root = b("sqrt", b("multiply", x, _by_size(b, x, 116, 2.0**64, 1.0, 2.0**-64)))
+    return b("multiply", root, _by_size(b, x, 116, 2.0**-32, 1.0, 2.0**32))
+
+
+def _log(b: Builder, x: Value) -> Value:
+    log = b("log", b("multiply", x, _by_size(b, x, 64, 2.0**64, 1.0, 2.0**-64)))
+    return b("add", log, _by_size(b, x, 64, math.log(2.0**-64), 0.0, math.log(2.0**64)))
+
+
+def _divide(b: Builder, x: Value | float, y: Value | float) -> Value:
+    if not isinstance(y, Value):
+        return b("divide", x, y)
+    # Half of the factor goes on before the division and half after, so that nothing overflows.
+    half = _by_size(b, y, 42, 2.0**42, 1.0, 2.0**-42)
+    quotient = b("divide", b("multiply", x, half), b("multiply", b("multiply", y, half), half))
+    return b("multiply", quotient, half)
+
+
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     """The constant term comes first."""
     total = b.constant(coefficients[-1], x.shape)
@@ -44,10 +73,12 @@ def _odd_series(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
 
 def _power(b: Builder, x: Value | float, n: Value | float) -> Value:
     """Small whole powers are products, which are exact for a base of any sign."""
-    if isinstance(n, Value) or not isinstance(x, Value) or abs(n) > 32 or n % 1:
-        return b("sqrt", x) if n == 0.5 else b("power", x, n)
+    if isinstance(n, Value) or not isinstance(x, Value):
+        return b("power", x, n)
+    if abs(n) > 32 or n % 1:
+        return _sqrt(b, x) if n == 0.5 else b("power", x, n)
     if n < 0:
-        return b("divide", 1.0, _power(b, x, -n))
+        return _divide(b, 1.0, _power(b, x, -n))
     if n == 1:
         return x
     return b("multiply", _power(b, x, n // 2), _power(b, x, n - n // 2))
@@ -60,7 +91,7 @@ def _expm1(b: Builder, x: Value) -> Value:
 def _log1p(b: Builder, x: Value) -> Value:
     # 2 atanh(x / (2 + x)), where 1 + x would lose digits.
     near = _odd_series(b, b("divide", x, b("add", x, 2.0)), [2 / k for k in (1, 3, 5, 7, 9)])
-    return b("select", b.compare("LT", b("abs", x), 0.25), near, b("log", b("add", x, 1.0)))
+    return b("select", b.compare("LT", b("abs", x), 0.25), near, _log(b, b("add", x, 1.0)))
 
 
 def _fmod(b: Builder, x: Value, y: Value) -> Value:
@@ -88,13 +119,15 @@ def _erf(b: Builder, x: Value) -> Value:
     return b("select", b.compare("LT", b("abs", x), 0.5), _odd_series(b, x, taylor), far)
 
 
-_SAME_NAME = "abs add and atan2 floor log maximum minimum not or select sqrt tanh"
+_SAME_NAME = "abs add and atan2 floor maximum minimum not or select tanh"
 _sine, _cosine = _periodic("sine"), _periodic("cosine")
 
 RULES: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()} | {
     "sub": _same("subtract"),
     "mul": _same("multiply"),
-    "div": _same("divide"),
+    "div": _divide,
+    "sqrt": _sqrt,
+    "log": _log,
     "neg": _same("negate"),
     "exp": _same("exponential"),
     "stop": lambda b, x: x,
@@ -136,7 +169,7 @@ def solve(b: Builder, matrix: Value, rhs: Value) -> Value:
 
     # Equations come in different units, which must not decide the pivots.
     scale = b.reduce("maximum", b("abs", matrix), [columns])
-    rest = b("divide", b.concatenate([matrix, rhs], columns), scale)
+    rest = _divide(b, b.concatenate([matrix, rhs], columns), scale)
     done: list[Value] = []
     for left in range(n, 0, -1):
         pivot = rest
