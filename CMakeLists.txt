@@ -11,7 +11,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 add_compile_options(-Wall -Wextra -Werror)
 
-# nmhit and nlohmann-json come as Python packages, or from the system.
+# nmhit, nlohmann-json and Eigen come as Python packages, or from the system.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 function(find_python_package_folder variable package)
   execute_process(
@@ -22,9 +22,12 @@ function(find_python_package_folder variable package)
 endfunction()
 find_python_package_folder(nmhit_folder nmhit)
 find_python_package_folder(json_folder nlohmann_json)
+find_python_package_folder(cmeel_folder cmeel)
 find_path(NMHIT_INCLUDE nmhit/nmhit.h HINTS ${nmhit_folder}/include REQUIRED NO_CACHE)
 find_library(NMHIT_LIBRARY libnmhit.a HINTS ${nmhit_folder}/lib REQUIRED NO_CACHE)
 find_path(JSON_INCLUDE nlohmann/json.hpp HINTS ${json_folder}/include REQUIRED NO_CACHE)
+find_path(EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool HINTS ${cmeel_folder}.prefix/include
+          PATH_SUFFIXES eigen3 REQUIRED NO_CACHE)
 find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/src/*.cpp)
@@ -32,7 +35,7 @@ add_library(neml2aot SHARED ${sources})
 target_include_directories(neml2aot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>
                                            $<INSTALL_INTERFACE:include>)
 target_compile_features(neml2aot INTERFACE cxx_std_17)
-target_include_directories(neml2aot SYSTEM PRIVATE ${NMHIT_INCLUDE} ${JSON_INCLUDE})
+target_include_directories(neml2aot SYSTEM PRIVATE ${NMHIT_INCLUDE} ${JSON_INCLUDE} ${EIGEN_INCLUDE})
 target_link_libraries(neml2aot PRIVATE ${NMHIT_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(neml2aot PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cpp/src/exports.map)
 # nmhit's wheel names this marker of GCC 13's library but never uses it. Left undefined, it would

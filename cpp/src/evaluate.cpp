@@ -3,10 +3,10 @@
 #include <atomic>
 #include <cmath>
 #include <cstdio>
-#include <future>
 
 #include "errors.h"
 #include "products.h"
+#include "threads.h"
 
 using namespace neml2aot;
 using namespace neml2aot::core;
@@ -136,20 +136,14 @@ Outcome run_threaded(const neml2aot_model& model, const Job& job, int64_t thread
   const int64_t share = (job.end / (threads * 32) + 64) / 32 * 32;
   std::vector<Outcome> outcomes((job.end + share - 1) / share);
   std::atomic<size_t> next{0};
-  const auto work = [&] {
+  run_together(threads - 1, [&] {
     for (size_t i; (i = next++) < outcomes.size();) {
       Job part = job;
       part.begin = i * share;
       part.end = std::min(job.end, part.begin + share);
       outcomes[i] = run(model, part);
     }
-  };
-  std::vector<std::future<void>> helpers;
-  while (--threads)
-    helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (auto& helper : helpers)
-    helper.get();
+  });
   Outcome total{};
   for (const Outcome& outcome : outcomes)
     total.add(outcome);

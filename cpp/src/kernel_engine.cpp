@@ -35,7 +35,7 @@ public:
 
   bool has_mode(int32_t mode) const override { return kernel_->modes >> mode & 1; }
 
-  // Starting a thread takes about as long as half a million operations.
+  // Waking a thread can take as long as half a million operations.
   int64_t grain() const override { return on_cpu_ ? 1 + 1000000 / (kernel_->operations + 100) : 0; }
 
   detail::Outcome run(detail::Job job) const override {

@@ -28,7 +28,7 @@ TWO_MODELS = """\ufeff# Two models, saved on Windows.\r
 
 def sanitized(folder, flags):
     need("clang++")
-    for package in ("nmhit", "nlohmann_json"):
+    for package in ("nmhit", "nlohmann_json", "cmeel"):
         pytest.importorskip(package)
     options = ["-DNEML2AOT_TESTS=ON", f"-DPython_EXECUTABLE={sys.executable}", *CLANG]
     return build(ROOT, folder, *options, flags=f"-gline-tables-only {flags}")
