@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from neml2aot.export.faithful import check_laws
 from neml2aot.export.partition import Partition, Step, Wiring, flatten
 from neml2aot.export.shapes import stand_in
 from neml2aot.export.solver_config import krylov_config, newton_config
@@ -83,6 +84,7 @@ class Lowering:
                 calls.append(
                     self._note(Call(step.model, step.model.evaluate, step.reads, step.writes))
                 )
+            check_laws(step.model, self._at(step.reads))
         return calls
 
     def _loop(self, loop: Loop, step: Step, guard: str | None) -> list[Call]:

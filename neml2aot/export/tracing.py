@@ -81,15 +81,17 @@ def labelled(leaf: str) -> Iterator[None]:
 
 
 def record(
-    function: Callable[..., Any], *arguments: torch.Tensor, fake: bool = False
+    function: Callable[..., Any],
+    *arguments: torch.Tensor,
+    fake: bool = False,
+    decompose: bool = True,
 ) -> GraphModule:
     """A graph with no in-place operation and no dead one."""
 
     def once(traced: Callable[..., Any]) -> GraphModule:
         mode: Any = "fake" if fake else "real"
-        return proxy_tensor.make_fx(traced, _decompositions(), mode, _allow_non_fake_inputs=True)(
-            *arguments
-        )
+        table = _decompositions() if decompose else {}
+        return proxy_tensor.make_fx(traced, table, mode, _allow_non_fake_inputs=True)(*arguments)
 
     module = once(function)
     if any(_mutates(node) for node in module.graph.nodes):
@@ -112,14 +114,16 @@ def _functional(module: GraphModule) -> Callable[..., Any]:
     return torch.func.functionalize(lambda *arguments: Relabel(module).run(*arguments))
 
 
-def trace(function: Callable[..., Any], *arguments: torch.Tensor) -> GraphModule:
+def trace(
+    function: Callable[..., Any], *arguments: torch.Tensor, decompose: bool = True
+) -> GraphModule:
     """Like `record`, for code that may stop gradients, and that will be differentiated."""
 
     def marked(*values: torch.Tensor) -> Any:
         with torch.enable_grad(), _MarkStops():
             return function(*values)
 
-    module = record(marked, *arguments)
+    module = record(marked, *arguments, decompose=decompose)
     for node in list(module.graph.nodes):
         if node.target is aten.detach.default:
             node.replace_all_uses_with(node.args[0])

@@ -11,6 +11,7 @@ import torch
 from neml2aot.errors import ConvergenceError, InputError, suggest
 from neml2aot.inputs.document import Block, Field, parse_number
 from neml2aot.models.model import Model, Values
+from neml2aot.models.watch import is_built_in, watched
 from neml2aot.schema import REQUIRED, Declaration
 from neml2aot.types import TensorWrapper
 
@@ -232,6 +233,14 @@ class Leaf(Model):
         return value if type(value) is kind else kind(value)
 
     def evaluate(self, inputs: Mapping[str, TensorWrapper]) -> Values:
+        if torch.compiler.is_compiling() or is_built_in(self):
+            return self._outputs(inputs)
+        keys = [("input", name) for name in self.input_spec]
+        keys += [("parameter", name) for name in self.parameter_layouts]
+        arguments = {key: self.fetch(key, inputs) for key in keys}
+        return watched(self, arguments, lambda: self._outputs(inputs))
+
+    def _outputs(self, inputs: Mapping[str, TensorWrapper]) -> Values:
         arguments = {name: self.fetch(key, inputs) for name, key in self.arguments.items()}
         try:
             result = self.forward(**arguments)

@@ -45,6 +45,8 @@ def _asks(node: Node, name: str, need: int) -> int:
     """What a node needs of its arguments."""
     if name in _STEPS or node.kwargs.get("rounding_mode") or need == _ALL:
         return _ALL
+    if name in _COMPARISONS and _only_picks(node):
+        return _NONE
     if name in _COMPARISONS:
         return _SIGN if node.args[1] in (0, math.inf, -math.inf) else _BITS
     if name in _SIGNS or node.kwargs.get("dtype") is torch.bool:
@@ -52,6 +54,16 @@ def _asks(node: Node, name: str, need: int) -> int:
     if name in _SUMS or need == _NONE:
         return _NONE
     return need if name in _KEEP_SIGN or _is_view(node.target) else _BITS
+
+
+def _only_picks(comparison: Node) -> bool:
+    """Whether it only chooses between its own operands, as a minimum does. That is no jump."""
+
+    def plain(operands: Any) -> set[Any]:
+        return {x.args[0] if _name(x) == "scalar_tensor" else x for x in operands}
+
+    sides = plain(comparison.args)
+    return all(_name(x) == "where" and plain(x.args[1:]) == sides for x in comparison.users)
 
 
 def _is_returned(node: Node) -> bool:
@@ -62,5 +74,6 @@ def _is_view(target: Any) -> bool:
     return getattr(target, "is_view", False)
 
 
-def _name(node: Node) -> str:
-    return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
+def _name(node: Any) -> str:
+    is_operation = isinstance(node, Node) and isinstance(node.target, torch._ops.OpOverload)
+    return node.target.overloadpacket.__name__ if is_operation else ""
