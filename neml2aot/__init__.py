@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from neml2aot import aoti, laws, types
+    from neml2aot.artifact.stub import emit_aoti_stub
+    from neml2aot.compiler.api import export_model_for_aoti, plan_export_artifacts
+    from neml2aot.compiler.in_process import compile
     from neml2aot.errors import ConvergenceError, InputError
-    from neml2aot.export.stub import emit_aoti_stub
     from neml2aot.loading import load_input, load_model, load_string
     from neml2aot.models import Input, Leaf, Model, Output, Parameter
-    from neml2aot.pipeline.api import export_model_for_aoti, plan_export_artifacts
-    from neml2aot.pipeline.in_process import compile
     from neml2aot.prefix import cmake_prefix_path
     from neml2aot.schema import Option, register
 
@@ -40,11 +40,11 @@ __all__ = [
 # Importing torch takes seconds, which a compile that comes from the cache should not spend.
 _HOMES = {
     "errors": ["ConvergenceError", "InputError"],
-    "export.stub": ["emit_aoti_stub"],
+    "artifact.stub": ["emit_aoti_stub"],
     "loading": ["load_input", "load_model", "load_string"],
     "models": ["Input", "Leaf", "Model", "Output", "Parameter"],
-    "pipeline.api": ["export_model_for_aoti", "plan_export_artifacts"],
-    "pipeline.in_process": ["compile"],
+    "compiler.api": ["export_model_for_aoti", "plan_export_artifacts"],
+    "compiler.in_process": ["compile"],
     "prefix": ["cmake_prefix_path"],
     "schema": ["Option", "register"],
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,13 +26,16 @@ class BuildFile:
 
 @dataclass(frozen=True)
 class Build:
-    """The files for one device, dtype and engine. `details` go into the metadata as they are."""
+    """The files for one device, dtype and engine. `details` go into the metadata as they are.
+    Graphs come with the `schedule` that calls them, and may have `goldens` to be checked on."""
 
     device: str
     dtype: str
     engine: str
     files: list[BuildFile]
     details: dict[str, Any] = field(default_factory=dict)
+    schedule: dict[str, Any] | None = None
+    goldens: Sequence[BuildFile] = ()
 
 
 def digest(*parts: Any) -> str:

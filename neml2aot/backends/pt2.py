@@ -34,7 +34,8 @@ def pt2_build(schedule: Schedule, device: str, dtype: str) -> Build:
         for graph in schedule.graphs
     ]
     details = {"cpu_target": target, "version": torch_version()}
-    return Build(device, dtype, "pt2", files, details | {"chunk": schedule.chunk(_CHUNK[device])})
+    chunk = schedule.chunk(_CHUNK[device])
+    return Build(device, dtype, "pt2", files, details | {"chunk": chunk}, schedule.to_json())
 
 
 def _compile(

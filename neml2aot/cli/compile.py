@@ -12,16 +12,18 @@ from typing import Any
 from neml2aot.backends.neuron.neuronx_cc import TARGETS
 from neml2aot.backends.toolchain import CPU_TARGETS
 from neml2aot.cli.common import add_input_arguments, command, interruptible
+from neml2aot.compiler.api import plan
+from neml2aot.compiler.driver import compile_file
+from neml2aot.compiler.options import DTYPES, Options
+from neml2aot.compiler.run import Run
+from neml2aot.compiler.targets import DEVICES, HOSTS
 from neml2aot.errors import InputError
 from neml2aot.inputs.text import read_bounded
-from neml2aot.pipeline.api import plan
-from neml2aot.pipeline.jobs import run_jobs, schedule
-from neml2aot.pipeline.options import DTYPES, ENGINES, Options
-from neml2aot.pipeline.state import Compilation
 from neml2aot.settings import EVERY_INPUT
 
 _SIDES = ("input", "output", "parameter")
 _LISTS = ("--device", "--emit", "--cpu-target", "--cuda-arch")
+_MAX_FLOW_BYTES = 1 << 20  # hundreds of times the size of a dumped one
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -74,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("what to build").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    add("--device", metavar="DEVICE", help=f"{', '.join(ENGINES)} (default: cpu)", **several)
+    add("--device", metavar="DEVICE", help=f"{', '.join(DEVICES)} (default: cpu)", **several)
     add("--dtype", choices=DTYPES, help="(default: float64, and float32 on neuron)")
     add("--emit", metavar="ENGINE", help="kernel, pt2, hlo, neff (default: all)", **several)
     add(
@@ -84,7 +86,8 @@ def _parser() -> argparse.ArgumentParser:
         **several,
     )
     add("--cuda-arch", metavar="ARCH", help="GPUs to build for (default: sm_80 sm_90)", **several)
-    add("--umat", action="store_true", help="also build a UMAT, for Abaqus or CalculiX")
+    for name, host in HOSTS.items():
+        add(f"--{name}", action="store_true", help=f"also build {host.what}")
     for flag, kind, metavar, text in (
         ("target", str, "TARGET", ", ".join(TARGETS)),
         ("tile", int, "POINTS", "points in each call of a Neuron graph"),
@@ -154,12 +157,12 @@ def _options(args: argparse.Namespace) -> Options:
         emit=tuple(args.emit),
         cpu_targets=tuple(dict.fromkeys(args.cpu_target)),
         cuda_archs=tuple(args.cuda_arch),
-        umat=args.umat,
+        hosts=tuple(name for name in HOSTS if getattr(args, name)),
         neuron_target=args.neuron_target,
         neuron_tile=args.neuron_tile,
         neuron_timeout=args.neuron_timeout,
         level=args.level,
-        flow=args.flow and read_bounded(args.flow, 1 << 20),
+        flow=args.flow and read_bounded(args.flow, _MAX_FLOW_BYTES),
         jobs=args.jobs,
         isolate=True,
         stub=not args.no_stub,
@@ -227,18 +230,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         if args.verbose:
             print(line, file=sys.stderr, flush=True)
 
-    with interruptible(), Compilation(options, progress, log) as state:
-        run_jobs(schedule(options), state)
-    for device, records in state.passes.items():
-        for record in records:
-            size = f"{record.operations} operations, {record.seconds:.3f} s"
-            log(f"{device} pass {record.name}: {size}")
-    for note in state.notes:
+    with interruptible(), Run(options.work_dir, progress=progress, log=log) as run:
+        artifact = compile_file(options, run)
+    for note in run.notes:
         print(f"note: {note}", file=sys.stderr)
-    if options.umat:
-        from neml2aot.backends.umat.build import DECK
-
-        print((state.folder / DECK).read_text(), end="")
-    print(f"artifact: {state.folder}")
+    for name in options.hosts:
+        print(artifact.files[HOSTS[name].instructions].decode(), end="")
+    print(f"artifact: {options.folder(artifact.name)}")
     if options.stub:
-        print(f"stub: {state.stub_path}")
+        print(f"stub: {options.stub_path(artifact.name)}")

@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
+from neml2aot.artifact import Artifact
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.graph import artifact_graph, source_graph, write_graph
 from neml2aot.drivers.results import destination
-from neml2aot.errors import ArtifactError, Error, InputError
+from neml2aot.errors import Error, InputError
 from neml2aot.export.load import only_model
-from neml2aot.export.metadata import metadata_text
 from neml2aot.export.partition import Slots, flatten, split_at_solves
 from neml2aot.export.promote import wrap
 from neml2aot.models import Model
@@ -71,26 +71,12 @@ def _inspect(args: argparse.Namespace) -> Json:
         folder = factory.resolve_path(block.fields["artifact_path"].text.strip())
     elif args.overrides:
         raise InputError("an artifact folder takes no overrides")
-    metadata = _read_metadata(folder)
+    metadata = Artifact.read(folder).metadata
     if factory is None and args.model not in (None, metadata["model"]):
         raise InputError(f"{folder} holds the model {metadata['model']!r}, not {args.model!r}")
     if args.graph:
         write_graph(artifact_graph(metadata), destination(args.graph, factory))
     return _describe_artifact(metadata)
-
-
-def _read_metadata(folder: Path) -> Json:
-    """Nothing is loaded, so an artifact for another machine can be inspected too."""
-    path = folder / "metadata.json"
-    if not path.is_file():
-        raise ArtifactError(f"{folder} is not an artifact folder: it has no metadata.json")
-    try:
-        metadata = json.loads(path.read_bytes())
-        if json.loads(metadata_text(metadata))["checksum"] == metadata["checksum"]:
-            return metadata
-    except (ValueError, KeyError, AttributeError):
-        pass
-    raise ArtifactError(f"{path} is damaged, or was not written by neml2aot. Compile again.")
 
 
 def _variable(name: str, kind: str, sub_batch: Sequence[int] | None) -> Json:

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import argparse
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
 
 from neml2aot import aoti
+from neml2aot.artifact import Artifact, Json
 from neml2aot.backends.neuron.goldens import TOLERANCE, errors
 from neml2aot.backends.neuron.neuronx_cc import TARGETS
 from neml2aot.cli.common import command, interruptible
+from neml2aot.compiler.finish import finish, read_neuron_artifact
 from neml2aot.errors import ArtifactError, ConvergenceError
-from neml2aot.export.metadata import metadata_text
-from neml2aot.pipeline import cache
-from neml2aot.pipeline.neuron import finish, read_artifact
-
-Json = dict[str, Any]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,9 +40,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _alone(metadata: Json, build: Json, index: int) -> Json:
-    """The metadata of a model that is one graph, from all its inputs `x` to `y`."""
-    graph = metadata["schedule"]["graphs"][index]
+def _alone(artifact: Artifact, build: Json, index: int) -> Artifact:
+    """A model that is one graph, from all its inputs `x` to `y`."""
+    graph = artifact.metadata["schedule"]["graphs"][index]
     widths = {"x": sum(graph["inputs"]), "y": graph["output"]}
     x, y = (
         {"name": name, "var_type": "Scalar", "sub_batch_shape": [width], "base_shape": []}
@@ -61,22 +56,20 @@ def _alone(metadata: Json, build: Json, index: int) -> Json:
         "writes": ["y"],
     }
     schedule = {"state": widths, "inputs": ["x"], "parameters": [], "outputs": ["y"]}
-    return metadata | {
+    changes = {
         **{key: [] for key in ("parameters", "derivatives", "parameter_derivatives")},
         "inputs": [x],
         "outputs": [y],
         "pinned_batch": None,
         "schedule": schedule | {"graphs": [graph | {"inputs": [widths["x"]]}], "steps": [step]},
-        "builds": [build | {"files": [build["files"][index]]}],
     }
+    alone = artifact.only([build | {"files": [build["files"][index]]}])
+    return Artifact(alone.metadata | changes, alone.files)
 
 
-def _error(folder: Path, alone: Json, device: str, goldens: dict[str, torch.Tensor]) -> float:
-    path = alone["builds"][0]["files"][0]["path"]
-    with tempfile.TemporaryDirectory() as name:
-        cache.place(Path(name, path), (folder / path).read_bytes())
-        Path(name, "metadata.json").write_text(metadata_text(alone))
-        model = aoti.Model(name, device)
+def _error(alone: Artifact, device: str, goldens: dict[str, torch.Tensor]) -> float:
+    with alone.temporary_folder() as folder:
+        model = aoti.Model(folder, device)
     try:
         return float(errors(model.forward({"x": goldens["input"]})["y"], goldens["output"]).max())
     except ConvergenceError:
@@ -84,18 +77,19 @@ def _error(folder: Path, alone: Json, device: str, goldens: dict[str, torch.Tens
 
 
 def _check(folder: Path, engine: str | None, device: str) -> None:
-    metadata = read_artifact(folder)
-    builds = {build["engine"]: build for build in metadata["builds"]}
+    artifact = read_neuron_artifact(folder)
+    builds = {build["engine"]: build for build in artifact.builds}
     engine = engine or ("neff" if "neff" in builds else "hlo")
     if engine not in builds:
         raise ArtifactError(f"{folder} holds no {engine} files")
     wrong = []
     for index, file in enumerate(builds[engine]["files"]):
-        goldens = safetensors.torch.load_file(folder / metadata["graph_goldens"][index]["path"])
+        path = artifact.metadata["graph_goldens"][index]["path"]
+        goldens = safetensors.torch.load(artifact.files[path])
         if not (points := len(goldens["input"])):
             print(f"{file['path']}: not checked, as it has no goldens")
             continue
-        error = _error(folder, _alone(metadata, builds[engine], index), device, goldens)
+        error = _error(_alone(artifact, builds[engine], index), device, goldens)
         print(f"{file['path']}: error {error:.1e} at {points} points")
         wrong += [] if error <= TOLERANCE else [file["path"]]
     if wrong:

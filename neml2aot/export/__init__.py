@@ -1,1 +1,1 @@
-"""The seven stages, a file each: load, promote, reroute, freeze, shapes, partition, lower."""
+"""The seven stages, from a live model to a Program."""

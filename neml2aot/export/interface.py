@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from neml2aot.errors import InputError, suggest
 from neml2aot.export.lower import Lowering
 from neml2aot.export.partition import Partition
-from neml2aot.export.promote import Promoted
+from neml2aot.export.promote import Promoted, at_the_model
 from neml2aot.models import Model
 from neml2aot.models.model import Values
 from neml2aot.program import Pair, Port, Program
@@ -17,8 +17,22 @@ from neml2aot.program import Pair, Port, Program
 Renames = Mapping[str, Mapping[str, str]]
 
 
-def outline(model: Model, partition: Partition, promoted: Sequence[Promoted]) -> Program:
-    """Only the names, so that a wrong one in a flag is found before anything is traced."""
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the flags ask of the boundary."""
+
+    derivatives: Sequence[str]
+    renames: Renames
+    aliases: Mapping[str, str]
+
+    def apply(self, program: Program) -> Program:
+        return rename(select_pairs(program, self.derivatives, self.aliases), self.renames)
+
+
+def check_names(
+    model: Model, partition: Partition, promoted: Sequence[Promoted], request: Request
+) -> None:
+    """Try the request on the names alone, so that a wrong one is found before any tracing."""
 
     def port(name: str, reduced: bool = False) -> Port:
         return Port(name, name, "", (), (), reduction={} if reduced else None)
@@ -26,10 +40,11 @@ def outline(model: Model, partition: Partition, promoted: Sequence[Promoted]) ->
     carriers = {parameter.variable for parameter in promoted}
     inputs = tuple(port(name) for name in model.input_spec if name not in carriers)
     outputs = tuple(port(name, name in partition.reductions) for name in partition.outputs)
-    return Program("", inputs, tuple(port(p.name) for p in promoted), outputs, (), {})
+    with at_the_model(model):
+        request.apply(Program("", inputs, tuple(port(p.name) for p in promoted), outputs, (), {}))
 
 
-def assemble(
+def lower(
     name: str, model: Model, partition: Partition, inputs: Values, promoted: Sequence[Promoted]
 ) -> Program:
     """Lower the segments and put the ports around them."""
@@ -66,29 +81,19 @@ def rename(program: Program, renames: Renames) -> Program:
         if side not in sides:
             raise InputError(f"cannot rename {side!r}. {suggest(side, sides)}")
         flag, names = f"--rename-{side[:-1]}", [port.name for port in sides[side]]
-        for old in changes.keys() - names:
+        if unknown := changes.keys() - names:
+            old = min(unknown)
             raise InputError(f"{flag}: {old!r} is none of the {side}. {suggest(old, names)}")
         sides[side] = tuple(
-            dataclasses.replace(port, name=changes.get(port.name, port.name))
+            dataclasses.replace(port, name=changes.get(port.name, port.name), old_name=port.name)
             for port in sides[side]
         )
         for name, count in Counter(port.name for port in sides[side]).items():
             if count > 1:
                 raise InputError(f"{flag}: two {side} would be called {name!r}")
     inputs, outputs, parameters = sides.values()
-    renamed = dict(
-        zip(
-            map(id, (*program.inputs, *program.outputs, *program.parameters)),
-            (*inputs, *outputs, *parameters),
-            strict=True,
-        )
-    )
-    input_pairs, parameter_pairs = (
-        tuple(Pair(renamed[id(pair.output)], renamed[id(pair.wrt)]) for pair in pairs)
-        for pairs in (program.input_pairs, program.parameter_pairs)
-    )
-    program = dataclasses.replace(program, inputs=inputs, outputs=outputs, parameters=parameters)
-    return dataclasses.replace(program, input_pairs=input_pairs, parameter_pairs=parameter_pairs)
+    renamed = dataclasses.replace(program, inputs=inputs, outputs=outputs, parameters=parameters)
+    return renamed.with_pairs(program.pairs)
 
 
 def select_pairs(program: Program, requests: Iterable[str], aliases: Mapping[str, str]) -> Program:
@@ -116,12 +121,6 @@ def select_pairs(program: Program, requests: Iterable[str], aliases: Mapping[str
             for o in ([output] if output else outputs)
             for s in ([source] if source else sources)
         }
-
-    def among(ports: Sequence[Port]) -> tuple[Pair, ...]:
-        return tuple(
-            Pair(o, s) for o in program.outputs for s in ports if (o.name, s.name) in chosen
-        )
-
-    return dataclasses.replace(
-        program, input_pairs=among(program.inputs), parameter_pairs=among(program.parameters)
-    )
+    ports = (*program.inputs, *program.parameters)
+    pairs = (Pair(o, s) for o in program.outputs for s in ports if (o.name, s.name) in chosen)
+    return program.with_pairs(pairs)

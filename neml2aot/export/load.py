@@ -8,32 +8,33 @@ from typing import Any
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.errors import InputError
 from neml2aot.factory import Factory
-from neml2aot.inputs.document import Block
 from neml2aot.models import Model
+from neml2aot.models.model import Values
 
 # The options through which one block uses a model as a part.
 _PARTS = ("models", "model", "predictor", "rate_law")
 
 
 @dataclass(frozen=True)
-class Target:
-    """`driver`, where there is one, tells which sub-batch axes the inputs have."""
+class LoadedModel:
+    """The inputs' sub-batch axes come from `examples` of them, or from the `driver`, if given."""
 
     name: str
     model: Model
-    driver: TransientDriver | None
+    driver: TransientDriver | None = None
+    examples: Values | None = None
 
 
-def load(factory: Factory, model_name: str | None, driver_name: str | None) -> Target:
+def select_model(factory: Factory, model_name: str | None, driver_name: str | None) -> LoadedModel:
     driver = None
     if driver_name is not None:
         driver = _stepping_driver(factory, driver_name)
         model_name = driver.model.block.name
     name = model_name or only_model(factory)
     block = factory.block("Models", name)
-    if _words(block, "type") == ["AOTIModel"]:
+    if block.words("type") == ["AOTIModel"]:
         raise block.error("is already compiled. Compile the file that it came from.")
-    return Target(name, factory.get_model(name), driver)
+    return LoadedModel(name, factory.get_model(name), driver)
 
 
 def _stepping_driver(factory: Factory, name: str) -> Any:
@@ -44,17 +45,13 @@ def _stepping_driver(factory: Factory, name: str) -> Any:
     return driver
 
 
-def _words(block: Block, option: str) -> list[str]:
-    return block.fields[option].words() if option in block.fields else []
-
-
 def only_model(factory: Factory, verb: str = "compile", means: str = "--model") -> str:
     """The one model that the drivers run or, failing that, that is no part of another."""
     document = factory.document
     models = document.section("Models")
-    driven = {n for block in document.section("Drivers").values() for n in _words(block, "model")}
+    driven = document.drivers_by_model()
     users = [*models.values(), *document.section("EquationSystems").values()]
-    parts = {name for block in users for option in _PARTS for name in _words(block, option)}
+    parts = {name for block in users for option in _PARTS for name in block.words(option)}
     found = sorted(driven) or [name for name in models if name not in parts]
     if len(found) > 1 and not driven:
         providers = {part for name in found for part in factory.get_model(name).modules()}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from neml2aot.errors import InputError
 from neml2aot.inputs.document import Block, Field
 from neml2aot.models import ComposedModel, Leaf, Model
-from neml2aot.models.parameters import parameter_paths, resolve_parameters
+from neml2aot.models.parameters import parameter_paths, parameter_spellings, resolve_parameters
 from neml2aot.types import TensorWrapper
 
 
@@ -41,9 +43,19 @@ def wrap(model: Model) -> Model:
     return _Alone(Block(block.path, block.location, {"models": members}), model.factory)
 
 
+@contextlib.contextmanager
+def at_the_model(model: Model) -> Iterator[None]:
+    """A name in a flag has no line of its own, so point at the model that lacks it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{model.block.location}: {error}") from None
+
+
 def promote(model: Model, patterns: Iterable[str]) -> list[Promoted]:
     """Those asked for, and those with a value for each point, which no point graph can hold."""
-    chosen = resolve_parameters(model, patterns)
+    with at_the_model(model):
+        chosen = resolve_parameters(model, patterns)
     taken = set(chosen.values())
     for name, (leaf, attribute) in parameter_paths(model).items():
         per_point = leaf.parameter(attribute).dynamic_batch_shape.numel() != 1
@@ -53,6 +65,12 @@ def promote(model: Model, patterns: Iterable[str]) -> list[Promoted]:
         Promoted(name, leaf, attribute, without_unit_batch(leaf.parameter(attribute).detach()))
         for name, (leaf, attribute) in chosen.items()
     ]
+
+
+def aliases(model: Model, promoted: Iterable[Promoted]) -> dict[str, str]:
+    """For each way to spell a parameter, the name that it was promoted under, or nothing."""
+    names = {(p.leaf, p.attribute): p.name for p in promoted}
+    return {x: names.get(owner, "") for x, owner in parameter_spellings(model).items()}
 
 
 def without_unit_batch(value: TensorWrapper) -> TensorWrapper:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from neml2aot.errors import InputError, suggest
-from neml2aot.export.load import Target
+from neml2aot.export.load import LoadedModel
 from neml2aot.export.promote import Promoted
 from neml2aot.models import ComposedModel, Model
 from neml2aot.models.implicit import ImplicitUpdate
@@ -24,18 +24,23 @@ def stand_in(kind: type[TensorWrapper], sub_batch: Sequence[int]) -> TensorWrapp
     return kind.wrap(data, len(sub_batch))
 
 
-def example_batch(settings: Settings) -> Shape:
-    """The batch shape that a compile without a dynamic batch is pinned to."""
+def pinned_batch(settings: Settings, dynamic: bool | None) -> Shape | None:
+    """The only batch shape that a compile accepts, if any. `dynamic` overrides the settings."""
+    if settings.dynamic_batch if dynamic is None else dynamic:
+        return None
     shapes = settings.example_shapes.values() or [ExampleShape((2,), None)]
     return max((shape.dynamic for shape in shapes), key=len)
 
 
-def seed_shapes(model: Model, target: Target, promoted: Sequence[Promoted]) -> Values:
+def seed_shapes(model: Model, loaded: LoadedModel, promoted: Sequence[Promoted]) -> Values:
     """A stand-in for each input of the rerouted model."""
+    parameters = {p.variable: stand_in(type(p.value), p.value.sub_batch_shape) for p in promoted}
+    if loaded.examples is not None:
+        given = loaded.examples | parameters
+        return {n: stand_in(kind, given[n].sub_batch_shape) for n, kind in model.input_spec.items()}
     settings = model.factory.settings
     _check_names(model, settings)
-    parameters = {p.variable: stand_in(type(p.value), p.value.sub_batch_shape) for p in promoted}
-    driven = (target.driver.prescribed | target.driver.initial) if target.driver else {}
+    driven = (loaded.driver.prescribed | loaded.driver.initial) if loaded.driver else {}
     known = {split_lag(n)[0]: tuple(x.sub_batch_shape) for n, x in driven.items()}
     # History comes from earlier outputs, so it takes on the axes that they gain.
     for _ in range(len(model.output_spec) + 2):
@@ -61,8 +66,8 @@ def seed_shapes(model: Model, target: Target, promoted: Sequence[Promoted]) -> V
 def _check_names(model: Model, settings: Settings) -> None:
     parts = [part for part in model.modules() if isinstance(part, Model)]
     names = {split_lag(n)[0] for part in parts for n in (*part.input_spec, *part.output_spec)}
-    for name in settings.example_shapes.keys() - names - {EVERY_INPUT}:
-        valid = [known for known in names if " " not in known]
+    if unknown := settings.example_shapes.keys() - names - {EVERY_INPUT}:
+        name, valid = min(unknown), [known for known in names if " " not in known]
         raise model.error(f"has no variable {name!r} to give a shape. {suggest(name, valid)}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable
@@ -91,6 +92,9 @@ class Block:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    def words(self, option: str) -> list[str]:
+        return self.fields[option].words() if option in self.fields else []
+
     def error(self, message: str) -> InputError:
         return InputError(f"{self.location}: [{self.path}] {message}")
 
@@ -109,3 +113,12 @@ class Document:
     def section(self, name: str) -> dict[str, Block]:
         """The blocks of a top-level section, by name."""
         return self.root.children[name].children if name in self.root.children else {}
+
+    def drivers_by_model(self) -> dict[str, dict[str, Block]]:
+        """The drivers of each model that has any. A faulty driver is reported when it is used."""
+        found: dict[str, dict[str, Block]] = {}
+        for name, block in self.section("Drivers").items():
+            with contextlib.suppress(InputError):
+                for model in block.words("model"):
+                    found.setdefault(model, {})[name] = block
+        return found

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -95,6 +96,12 @@ class Port:
     base_shape: Shape
     value: torch.Tensor | None = None
     reduction: dict[str, Any] | None = None
+    old_name: str | None = None
+
+    @property
+    def source_name(self) -> str:
+        """Its name in the input file."""
+        return self.old_name or self.name
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,27 @@ class Program:
     input_pairs: tuple[Pair, ...] = ()
     parameter_pairs: tuple[Pair, ...] = ()
     sub_batch_shapes: dict[str, Shape] = field(default_factory=dict)
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return self.input_pairs + self.parameter_pairs
+
+    def with_pairs(self, pairs: Iterable[Pair]) -> Program:
+        """With just these derivatives, each once. A port may have been renamed since."""
+        chosen = {(pair.output.source_name, pair.wrt.slot) for pair in pairs}
+
+        def by(sources: Sequence[Port]) -> tuple[Pair, ...]:
+            pairs = (Pair(output, source) for output in self.outputs for source in sources)
+            return tuple(p for p in pairs if (p.output.source_name, p.wrt.slot) in chosen)
+
+        return replace(self, input_pairs=by(self.inputs), parameter_pairs=by(self.parameters))
+
+    def graphs(self) -> Iterator[PointGraph]:
+        for segment in self.segments:
+            pieces = segment.pieces if isinstance(segment, Forward) else segment.predictor
+            yield from (piece.graph for piece in pieces)
+            if isinstance(segment, Implicit):
+                yield segment.residual
 
     def size(self, *slots: str) -> int:
         return sum(math.prod(self.shapes[slot]) for slot in slots)

@@ -4,8 +4,8 @@ import pytest
 from support import HIT, SHARED, needs_shared
 
 import neml2aot
+from neml2aot.compiler import goldens as reference
 from neml2aot.errors import BuildError
-from neml2aot.pipeline import middle
 
 
 def check(source, folder, model=None, **options):
@@ -61,14 +61,14 @@ def test_a_right_build_passes(tmp_path, options, points):
     ],
 )
 def test_a_mismatch_is_named_and_nothing_is_published(tmp_path, monkeypatch, part, message):
-    compute = middle.compute_goldens
+    compute = reference.goldens
 
     def spoilt(*arguments):
         goldens = compute(*arguments)
         part(goldens).mul_(1.001)
         return goldens
 
-    monkeypatch.setattr(middle, "compute_goldens", spoilt)
+    monkeypatch.setattr(reference, "goldens", spoilt)
     with pytest.raises(BuildError, match=message):
         check(HIT / "maxwell.i", tmp_path / "out", promoted="*")
     assert not list(tmp_path.iterdir())

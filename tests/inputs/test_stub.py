@@ -1,8 +1,7 @@
 import nmhit
 import pytest
 
-from neml2aot import InputError, load_input
-from neml2aot.export.stub import emit_aoti_stub
+from neml2aot import InputError, emit_aoti_stub, load_input
 from neml2aot.inputs import hit
 
 SOURCE = """

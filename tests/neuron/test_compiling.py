@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,10 @@ from neuron_support import assert_modules_fit, export, install_stand_in_compiler
 from support import HIT
 
 import neml2aot
+from neml2aot.artifact import Artifact
 from neml2aot.backends.neuron import proto
 from neml2aot.cli import neuron
 from neml2aot.errors import ArtifactError, BuildError, InputError
-from neml2aot.export.metadata import file_entry, metadata_text
 from neml2aot.schema import REGISTRY
 from neml2aot.types import Scalar
 
@@ -151,9 +152,9 @@ def test_the_goldens_catch_a_wrong_graph(tmp_path, capsys):
     (file,) = metadata["builds"][0]["files"]
     module = proto.module_class().FromString((tmp_path / file["path"]).read_bytes())
     next(x for x in module.computations[-1].instructions if x.opcode == "add").opcode = "subtract"
-    (tmp_path / file["path"]).write_bytes(module.SerializeToString())
-    file |= file_entry(tmp_path, file["path"])
-    (tmp_path / "metadata.json").write_text(metadata_text(metadata))
+    data = module.SerializeToString()
+    file |= {"size": len(data), "crc32": zlib.crc32(data)}
+    Artifact(metadata, {file["path"]: data}).write(tmp_path)
     assert neuron.main(["check", str(tmp_path)]) == 1
     assert "off their goldens" in capsys.readouterr().err
 

@@ -10,8 +10,8 @@ import torch
 
 import neml2aot
 from neml2aot.cli.compile import main
+from neml2aot.compiler import api
 from neml2aot.loading import InputFile
-from neml2aot.pipeline import api
 
 FROZEN = Path(__file__).resolve().with_name("format1")
 SOURCE = FROZEN.parents[2] / "hit" / "viscoplasticity.i"

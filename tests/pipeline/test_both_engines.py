@@ -12,8 +12,8 @@ from compiling import ELASTICITY, SOFTER, STRAIN, assert_elastic, contents, kern
 from support import command
 
 import neml2aot
+from neml2aot.artifact import Artifact
 from neml2aot.errors import ArtifactError
-from neml2aot.export.metadata import metadata_text
 
 FLAGS = ["-p", "elasticity.E", "-d"]
 ENGINES = ["kernel", "pt2"]
@@ -115,7 +115,7 @@ def test_graphs_for_another_torch_are_refused_but_the_kernel_runs(moved):
     file = moved / "elasticity" / "metadata.json"
     metadata = json.loads(file.read_text())
     next(x for x in metadata["builds"] if x["engine"] == "pt2")["version"] = "2.1.0"
-    file.write_text(metadata_text(metadata))
+    Artifact(metadata, {}).write(file.parent)
     with pytest.raises(ArtifactError, match=r"built with torch 2\.1\.0"):
         neml2aot.aoti.Model(file.parent, engine="pt2")
     assert_elastic(neml2aot.aoti.Model(file.parent))

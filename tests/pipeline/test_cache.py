@@ -3,14 +3,10 @@
 import subprocess
 import sys
 
-import pytest
 from compiling import ELASTICITY, assert_elastic, contents, kernel
-from support import ROOT, command
+from support import command
 
 import neml2aot
-from neml2aot.inputs import hit
-from neml2aot.pipeline.options import Options
-from neml2aot.pipeline.sources import source_key
 
 SOURCE = """
 [Tensors]
@@ -74,48 +70,16 @@ def test_every_part_of_the_source_counts(tmp_path, monkeypatch, capsys):
     assert not recalled("-O1")
 
 
-def test_an_edited_extension_rebuilds(tmp_path, monkeypatch):
+def test_an_extension_is_run_every_time(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     (tmp_path / "in.i").write_text("[Models]\n[spring]\ntype = Spring\n[]\n[]\n")
     (tmp_path / "law.py").write_text(LAW)
-    for modulus, recalled in ((2, False), (2, True), (3, False)):
-        (tmp_path / "constants.py").write_text(f"MODULUS = {modulus}\n")
-        done = command("compile", "in.i", "--load=law.py", "--emit=kernel", "-v", cwd=tmp_path)
-        assert ("lower:" not in done.stderr) == recalled
+    (tmp_path / "constants.py").write_text("MODULUS = int(open('modulus.txt').read())")
+    for modulus in (2, 3):
+        (tmp_path / "modulus.txt").write_text(str(modulus))
+        command("compile", "in.i", "--load=law.py", "--emit=kernel", cwd=tmp_path)
         assert_elastic(neml2aot.aoti.Model(tmp_path / "aoti" / "spring"), modulus, 0)
-
-
-def key(extension):
-    return source_key(Options(ELASTICITY, load=(str(extension),)), hit.read_file(ELASTICITY))
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "x = open('weights.txt')",
-        "import torch; x = torch.load('weights.pt')",
-        "from numpy import loadtxt",
-        "import numpy; x = numpy.fromfile('weights')",
-        "import os",
-        "import random",
-        "import scipy",
-        "x = __import__('os')",
-    ],
-)
-def test_an_extension_that_may_read_anything_is_run_every_time(line, tmp_path):
-    (tmp_path / "law.py").write_text(LAW)
-    (tmp_path / "constants.py").write_text(line)
-    assert key(tmp_path / "law.py") is None
-
-
-def test_all_of_a_package_counts(tmp_path):
-    assert key(ROOT / "examples" / "user_laws" / "norton.py")
-    (tmp_path / "__init__.py").write_text("from . import part")
-    keys = set()
-    for text in ("x = 1", "x = 2"):
-        (tmp_path / "part.py").write_text(text)
-        keys.add(key(tmp_path))
-    assert len(keys - {None}) == 2
+    assert not (tmp_path / "__pycache__").exists()
 
 
 def test_a_damaged_entry_is_a_miss(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -23,9 +24,6 @@ from support import HIT, command
 import neml2aot
 from neml2aot.cli import compile as cli
 from neml2aot.export import interface
-from neml2aot.pipeline import jobs
-from neml2aot.pipeline.options import Options
-from neml2aot.pipeline.state import Compilation
 from neml2aot.schema import REGISTRY
 
 
@@ -84,7 +82,7 @@ def test_values_stay_with_their_flags():
 )
 def test_bad_input_is_refused_before_tracing(words, said, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(interface, "assemble")
+    monkeypatch.delattr(interface, "Lowering")
     assert run(ELASTICITY, *words) == 1
     message = capsys.readouterr().err
     assert message.startswith("error: ") and len(message.splitlines()) == 1
@@ -113,7 +111,10 @@ def test_a_bad_flow(text, said, tmp_path, capsys):
 def test_a_dumped_flow_gives_the_same_kernel(earlier, tmp_path, capsys):
     capsys.readouterr()
     assert run(ELASTICITY, "--dump-flow") == 0
-    (tmp_path / "flow.json").write_text(capsys.readouterr().out, encoding="utf-8-sig")
+    # A flow that an earlier release dumped at -O3 ends so.
+    tuner = {"name": "autotune", "options": {"plans": [{"orders": []}]}, "target": "cpu"}
+    saved = json.dumps([*json.loads(capsys.readouterr().out), tuner])
+    (tmp_path / "flow.json").write_text(saved, encoding="utf-8-sig")
     assert kernel(tmp_path / "again", "--flow", tmp_path / "flow.json") == 0
     assert contents(tmp_path / "again") == earlier[1]
 
@@ -169,11 +170,14 @@ def test_the_functions_take_neml2s_arguments(tmp_path):
     torch.testing.assert_close(stress["stress"], STRAIN @ stiffness(1000, 0.25))
 
 
-def test_every_scheduled_job_is_registered():
-    options = Options(ELASTICITY, devices=("cpu", "neuron"), umat=True, check=True)
-    assert sorted(jobs.schedule(options)) == sorted(jobs.JOBS)
-    with pytest.raises(neml2aot.InputError, match="'lower'"):
-        jobs.run_jobs(["read", "lowr"], Compilation(options))
+def test_a_plan_lists_the_jobs_that_run(tmp_path, capsys):
+    words = ["--umat", "--check", "-O3", "--work-dir", tmp_path / "work"]
+    assert kernel(tmp_path / "out", *words, "--plan") == 0
+    planned = capsys.readouterr().out.splitlines()[0].split()[1:]
+    assert not os.listdir(tmp_path)
+    assert kernel(tmp_path / "out", *words, "-v") == 0
+    assert re.findall(r"(?m)^(\w+): [\d.]+ s$", capsys.readouterr().err) == planned
+    assert {"lower", "autotune", "umat", "cpu_kernel", "check", "publish"} <= set(planned)
 
 
 def test_odd_names_stay_text(tmp_path, monkeypatch):

@@ -39,14 +39,14 @@ def eventually(condition):
         ("exit 3", "failed with exit status 3"),
     ],
 )
-def test_a_workers_end_is_reported_with_its_cell(end, said, jobs, tmp_path, monkeypatch, capsys):
+def test_a_workers_end_is_reported_with_its_file(end, said, jobs, tmp_path, monkeypatch, capsys):
     body = f"echo $$ > '{tmp_path}/group'\nsleep 300 >/dev/null &\n{end}"
     monkeypatch.setattr(sys, "executable", str(script(tmp_path / "python", body)))
     folders = ["--output-dir", tmp_path / "out", "--work-dir", tmp_path / "work"]
     assert run(ELASTICITY, "--emit", "pt2", "-j", jobs, *folders) == 1
     assert f"cpu/float64/elasticity.pt2: its worker {said}" in capsys.readouterr().err
     eventually(lambda: not living(2, int((tmp_path / "group").read_text())))
-    assert not os.listdir(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_compiler_killed_for_memory_is_reported(tmp_path, monkeypatch, capsys):

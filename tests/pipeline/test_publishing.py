@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import platform
+import re
 import resource
 import shutil
 import signal
@@ -11,15 +12,15 @@ import subprocess
 import sys
 
 import pytest
-from compiling import ELASTICITY, SOFTER, assert_elastic, contents, kernel
+import torch
+from compiling import ELASTICITY, SOFTER, STRAIN, assert_elastic, contents, kernel, stiffness
 from support import command
 
 import neml2aot
 from neml2aot import _runtime
+from neml2aot.artifact import Artifact, publishing
 from neml2aot.backends.toolchain import CPU_TARGETS, host_target
 from neml2aot.errors import ArtifactError
-from neml2aot.export.metadata import metadata_text
-from neml2aot.pipeline import publishing
 
 TIDY = ["elasticity", "elasticity_aoti.i"]
 FLAGS = [ELASTICITY, "--emit", "kernel", "-q", "--output-dir"]
@@ -117,6 +118,52 @@ def test_a_users_file_in_the_way_is_named(name, tmp_path, capsys):
     assert contents(tmp_path) == {name: b'{"mine": 1}'}
 
 
+def dtypes(folder):
+    return [build["dtype"] for build in Artifact.read(folder / "elasticity").builds]
+
+
+def test_another_dtype_of_the_same_model_is_kept(earlier, capsys):
+    for _ in range(2):  # the second comes from the cache
+        assert kernel(earlier[0], "--dtype", "float32") == 0
+        assert "kept the earlier build cpu float64 kernel" in capsys.readouterr().err
+        assert dtypes(earlier[0]) == ["float32", "float64"]
+    assert_elastic(neml2aot.aoti.Model(earlier[0] / "elasticity"))
+    single = neml2aot.aoti.Model(earlier[0] / "elasticity", dtype="float32")
+    stress = single.forward({"strain": STRAIN.float()})["stress"]
+    torch.testing.assert_close(stress, (STRAIN @ stiffness()).float(), rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("change", [SOFTER, "-d", "--rename-input=strain:e", "--no-dynamic-batch"])
+def test_a_build_of_another_model_is_removed_and_named(earlier, change, capsys):
+    assert kernel(earlier[0], "--dtype", "float32", change) == 0
+    assert re.search("removed the earlier build cpu float64.*changed", capsys.readouterr().err)
+    assert dtypes(earlier[0]) == ["float32"] and not list(earlier[0].rglob("float64/*"))
+
+
+def test_a_damaged_build_is_not_kept(earlier, capsys):
+    next(earlier[0].rglob("*.so")).write_bytes(b"damaged")
+    assert kernel(earlier[0], "--dtype", "float32") == 0
+    assert re.search("removed the earlier build cpu float64.*damaged", capsys.readouterr().err)
+    assert dtypes(earlier[0]) == ["float32"]
+
+
+@pytest.mark.parametrize("name", ["elasticity/metadata.json", "elasticity_aoti.i"])
+def test_a_users_file_that_quotes_ours_is_not_ours(name, tmp_path):
+    (tmp_path / "elasticity").mkdir()
+    (tmp_path / name).write_text(text := '{"about": ["pinned_batch", "AOTIModel"]}')
+    assert kernel(tmp_path) == 1
+    assert contents(tmp_path) == {name: text.encode()}
+
+
+def test_a_reformatted_artifact_and_a_stub_by_hand_are_replaced(earlier):
+    metadata = json.loads(earlier[1]["elasticity/metadata.json"])
+    (earlier[0] / "elasticity/metadata.json").write_text(json.dumps(metadata, sort_keys=True))
+    stub = earlier[1]["elasticity_aoti.i"].partition(b"\n")[2]
+    (earlier[0] / "elasticity_aoti.i").write_bytes(stub)
+    assert kernel(earlier[0]) == 0
+    assert contents(earlier[0]) == earlier[1]
+
+
 def test_compiling_again_mends_any_damage(earlier):
     for (name, data), keep in itertools.product(earlier[1].items(), (0, 30, -9)):
         (earlier[0] / name).write_bytes(data[:keep])
@@ -162,9 +209,10 @@ sys.exit(core.neml2aot_load(sys.argv[2].encode(), None, ctypes.byref(model), Non
 
 def test_a_newer_format_is_refused(earlier):
     file = earlier[0] / "elasticity" / "metadata.json"
-    file.write_text(metadata_text(json.loads(file.read_text()) | {"format_version": 1000}))
-    with pytest.raises(ArtifactError, match="format version 1000, which is newer"):
-        neml2aot.aoti.Model(file.parent)
+    Artifact(json.loads(file.read_text()) | {"format_version": 1000}, {}).write(file.parent)
+    for reader in (neml2aot.aoti.Model, Artifact.read):
+        with pytest.raises(ArtifactError, match="format version 1000, which is newer"):
+            reader(file.parent)
 
 
 @pytest.mark.parametrize("target", [x for x in CPU_TARGETS if not _runtime.cpu_rank(x)])

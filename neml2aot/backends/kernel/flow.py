@@ -15,7 +15,6 @@ from typing import Any
 from neml2aot.backends.kernel import passes as roster
 from neml2aot.backends.kernel.ir import Kernel
 from neml2aot.backends.kernel.verify import verify
-from neml2aot.backends.scalar.eliminate import ORDERS
 from neml2aot.errors import CompilerBug, InputError, suggest
 
 MAX_ROUNDS = 4
@@ -50,12 +49,7 @@ def _common(level: int) -> Iterator[PassSpec]:
 
 
 def flow(target: str, level: int) -> list[PassSpec]:
-    specs = list(_common(level))
-    if target == "cpu" and level >= 3:
-        plans: list[dict[str, Any]] = [{"orders": [order]} for order in ORDERS]
-        plans += [{"orders": list(ORDERS), "unroll": unroll} for unroll in (0, 20_000)]
-        specs.append(PassSpec("autotune", {"plans": plans}, target="cpu"))
-    return specs
+    return list(_common(level))
 
 
 def dump_flow(specs: Sequence[PassSpec]) -> str:
@@ -72,6 +66,8 @@ def read_flow(text: str) -> list[PassSpec]:
         for entry in entries:
             for key in entry.keys() - keys:
                 raise InputError(f"a pass has no key {key!r}. {suggest(key, keys)}")
+            if entry.get("name") == "autotune":
+                continue  # saved flows name it as a pass; it is -O3 that asks for it
             name, group = str(entry.get("name", "")), tuple(specs(entry.get("group", [])))
             spec = PassSpec(**entry | {"name": name, "group": group})
             if not group and name not in passes:

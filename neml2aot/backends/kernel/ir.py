@@ -7,9 +7,8 @@ which their values become final, so a number also says how early an expression c
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from neml2aot.backends.scalar.graph import Graph, Rule
 
@@ -95,14 +94,6 @@ class System:
     orders: dict[str, str]
 
 
-class Bench(Protocol):
-    """How the autotuner gets and times other kernels of the same program."""
-
-    def rebuild(self, plan: dict[str, Any]) -> Kernel | None: ...
-
-    def seconds(self, kernels: Sequence[Kernel]) -> list[float]: ...
-
-
 @dataclass(frozen=True)
 class Kernel:
     """The first mode is the forward one. Each begins with the block `parameters` in scope.
@@ -115,7 +106,6 @@ class Kernel:
     modes: tuple[Mode, ...]
     ports: dict[str, Ports]
     sites: int = 0
-    bench: Bench | None = None
 
     @property
     def roots(self) -> list[int]:

@@ -17,8 +17,6 @@ from neml2aot.backends.umat.clock import reads_clock
 from neml2aot.backends.umat.layout import KINDS, Layout, Value, size
 from neml2aot.program import Forward, Implicit, Program
 
-DECK = "umat/material.inp"
-
 
 def tangent_program(program: Program, layout: Layout) -> Program:
     """The program with no derivative that the host has no use for."""
@@ -64,7 +62,7 @@ def umat_builds(
     cells = [
         BuildFile("umat/umat.o", recipe, make_object),
         BuildFile("umat/libumat.so", digest(recipe, "library"), make_library),
-        BuildFile(DECK, digest(deck), make_deck),
+        BuildFile("umat/material.inp", digest(deck), make_deck),
     ]
     # The runtime checks these files, but is never asked for their device.
     return [Build("umat", "float64", "kernel", [cell], {"cpu_target": target}) for cell in cells]

@@ -10,11 +10,11 @@ import torch
 
 from neml2aot.backends.umat.layout import Layout, State, size
 from neml2aot.drivers.transient import TransientDriver
-from neml2aot.export.load import Target
+from neml2aot.export.load import LoadedModel
 from neml2aot.program import Port, Program
 
 
-def deck(program: Program, layout: Layout, target: Target) -> str:
+def deck(program: Program, layout: Layout, loaded: LoadedModel) -> str:
     # A name may hold any character, so it appears only quoted and escaped, in a comment.
     lines = [f"** The UMAT of {program.name!a}. Copy these lines into the input deck."]
     lines += [f"** {role.replace('_', ' ')}: {name!a}" for role, name in layout.roles.items()]
@@ -23,7 +23,7 @@ def deck(program: Program, layout: Layout, target: Target) -> str:
     lines += _properties(program.parameters)
     if layout.state:
         lines += _state(layout)
-        lines += _initial_state(layout, _driver_with_initial_state(target))
+        lines += _initial_state(layout, _driver_with_initial_state(loaded))
     return "\n".join(lines) + "\n"
 
 
@@ -53,16 +53,15 @@ def _state(layout: Layout) -> Iterator[str]:
     yield f"*DEPVAR\n{layout.nstatv}"
 
 
-def _driver_with_initial_state(target: Target) -> TransientDriver | None:
+def _driver_with_initial_state(loaded: LoadedModel) -> TransientDriver | None:
     """The driver that was asked for, or else the file's first that sets this model's state."""
-    factory = target.model.factory
+    factory = loaded.model.factory
     setting = (
         factory.get_driver(name)
-        for name, block in factory.document.section("Drivers").items()
+        for name, block in factory.document.drivers_by_model().get(loaded.name, {}).items()
         if any(option.startswith("ic_") for option in block.fields)
-        if "model" in block.fields and block.fields["model"].words() == [target.name]
     )
-    return target.driver or next(setting, None)
+    return loaded.driver or next(setting, None)
 
 
 def _initial_state(layout: Layout, driver: TransientDriver | None) -> Iterator[str]:

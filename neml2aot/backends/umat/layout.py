@@ -67,10 +67,10 @@ def _refuse(program: Program, reason: str) -> InputError:
     return InputError(f"--umat: the model {program.name!r} {reason}")
 
 
-def lay_out(program: Program, output_names: Sequence[str]) -> Layout:
+def lay_out(program: Program) -> Layout:
     """Roles go by the names that callers see. History goes by those of the file, so that it
-    follows a renamed variable: `output_names`, and the inputs' slots."""
-    outputs = dict(zip(output_names, program.outputs, strict=True))
+    follows a renamed variable."""
+    outputs = {port.source_name: port for port in program.outputs}
     reads = {split_lag(port.slot): port for port in program.inputs}
     for port in (port for port in program.outputs if port.reduction):
         raise _refuse(program, f"reduces {port.name!r} over points, but a UMAT sees one at a time")

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neml2aot.export.metadata import metadata_text
-from neml2aot.pipeline.jobs import planning_jobs, run_jobs, schedule
-from neml2aot.pipeline.options import Options
-from neml2aot.pipeline.state import Compilation
+from neml2aot.compiler.driver import compile_file
+from neml2aot.compiler.options import Options
+from neml2aot.compiler.run import Run
 from neml2aot.settings import EVERY_INPUT
 
 StrPath = str | os.PathLike[str]
@@ -34,9 +33,9 @@ class ExportPlan:
 
 
 def plan(options: Options) -> ExportPlan:
-    with Compilation(options) as state:
-        run_jobs(planning_jobs(options), state)
-        return ExportPlan(schedule(options), state.metadata["segments"], state.files, state.notes)
+    with Run(planning=True) as run:
+        artifact = compile_file(options, run)
+    return ExportPlan(run.jobs, artifact.metadata["segments"], artifact.paths, run.notes)
 
 
 def _several(value: Any) -> tuple[str, ...]:
@@ -94,7 +93,7 @@ def _options(
         emit=_several(emit),
         cpu_targets=tuple(dict.fromkeys(_several(cpu_target))),
         cuda_archs=_several(cuda_arch),
-        umat=umat,
+        hosts=("umat",) if umat else (),
         neuron_target=neuron_target,
         neuron_tile=neuron_tile,
         neuron_timeout=neuron_timeout,
@@ -128,10 +127,8 @@ def export_model_for_aoti(
     `progress_cb` gets the name of each file as it is written.
     """
     chosen = _options(hit_path, model_name, output=output_dir, **options)
-    with Compilation(
-        chosen, lambda _, __, name: progress_cb(name) if progress_cb else None
-    ) as state:
-        run_jobs(schedule(chosen), state)
-    for note in state.notes:
+    with Run(progress=lambda _, __, name: progress_cb(name) if progress_cb else None) as run:
+        artifact = compile_file(chosen, run)
+    for note in run.notes:
         warnings.warn(note, stacklevel=2)
-    return dict(json.loads(metadata_text(state.metadata)))
+    return dict(json.loads(artifact.text))

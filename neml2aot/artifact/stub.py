@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from neml2aot.artifact.publishing import locked, write_atomically
 from neml2aot.errors import InputError, suggest
 from neml2aot.inputs import hit
 from neml2aot.inputs.document import FILE_OPTIONS, Block, Document, Field
@@ -33,22 +33,24 @@ def emit_aoti_stub(
     stub = Path(stub_path)
     check_replaceable(stub)
     stub.parent.mkdir(parents=True, exist_ok=True)
-    partial = stub.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(stub)
-    finally:
-        partial.unlink(missing_ok=True)
+    with locked(stub.parent):
+        write_atomically(stub, text.encode())
 
 
 def check_replaceable(stub: Path) -> None:
-    """A file that is there already must be a stub, or what is left of one."""
-    old = stub.read_text(errors="replace") if stub.is_file() else None if stub.exists() else ""
-    if old is None or not (_HEADER.startswith(old[: len(_HEADER)]) or "AOTIModel" in old):
+    if stub.exists() and not (stub.is_file() and _is_stub(stub)):
         raise InputError(f"{stub} is not a stub, and would be overwritten. Move it away.")
+
+
+def _is_stub(path: Path) -> bool:
+    """One of ours, however much of it is left, or any file that has a compiled model."""
+    if _HEADER.startswith(path.read_text(errors="replace")[: len(_HEADER)]):
+        return True
+    try:
+        models = hit.read_file(path).section("Models").values()
+        return any(block.words("type") == ["AOTIModel"] for block in models)
+    except InputError:
+        return False
 
 
 def stub_text(
@@ -83,13 +85,12 @@ def stub_text(
 
 def _drivers(document: Document, model_name: str) -> dict[str, Block]:
     """The drivers of the model, and the checks on those drivers."""
-
-    def named(block: Block, option: str) -> str | None:
-        return block.fields[option].text.strip() if option in block.fields else None
-
-    blocks = document.section("Drivers")
-    direct = {name for name, block in blocks.items() if named(block, "model") == model_name}
-    return {name: x for name, x in blocks.items() if name in direct or named(x, "driver") in direct}
+    direct = document.drivers_by_model().get(model_name, {})
+    return {
+        name: block
+        for name, block in document.section("Drivers").items()
+        if name in direct or any(driver in direct for driver in block.words("driver"))
+    }
 
 
 def _tensors(document: Document, drivers: Mapping[str, Block]) -> dict[str, Block]:
@@ -144,7 +145,8 @@ def _path_text(path: Path) -> str:
 def _spelling(text: str, field: Field) -> str:
     """The plainest quoting that reads back as exactly this text."""
     if "${" not in text and not re.search("[\0\r\ud800-\udfff]", text):
-        for quote in ("", "'", "'''", '"""')[0 if re.fullmatch(r"[\w.+-]+", text) else 1 :]:
+        bare = [""] if re.fullmatch(r"[\w.+-]+", text) else []
+        for quote in (*bare, "'", "'''", '"""'):
             written = quote + text + quote
             with contextlib.suppress(InputError):
                 if [x.value for x in statements(f"key = {written}", "")] == [text]:

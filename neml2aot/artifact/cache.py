@@ -11,15 +11,15 @@ import hashlib
 import json
 import os
 import platform
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from neml2aot.artifact import Artifact
+from neml2aot.artifact.publishing import write_atomically
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import BuildFile, digest
-from neml2aot.export.metadata import metadata_text
-from neml2aot.pipeline.publishing import write_atomically
+
+_HASH_SIZE = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
@@ -40,7 +40,8 @@ def fetch(key: str) -> bytes | None:
         entry = (cache_folder() / key).read_bytes()
     except OSError:
         return None
-    return entry[32:] if hashlib.sha256(entry[32:]).digest() == entry[:32] else None
+    expected, data = entry[:_HASH_SIZE], entry[_HASH_SIZE:]
+    return data if hashlib.sha256(data).digest() == expected else None
 
 
 def store(key: str, data: bytes) -> None:
@@ -50,33 +51,23 @@ def store(key: str, data: bytes) -> None:
         write_atomically(cache_folder() / key, hashlib.sha256(data).digest() + data)
 
 
-def cell_key(cell: BuildFile) -> str:
-    return digest(cell.recipe, own_source())
+def file_key(file: BuildFile) -> str:
+    return digest(file.recipe, own_source())
 
 
 def store_artifact(
-    key: str, metadata: dict[str, Any], cells: Sequence[BuildFile], notes: list[str]
+    key: str, artifact: Artifact, files: Sequence[BuildFile], notes: list[str]
 ) -> None:
-    store(
-        key, json.dumps([metadata, {cell.path: cell_key(cell) for cell in cells}, notes]).encode()
-    )
+    """Its files are in the cache already."""
+    keys = {file.path: file_key(file) for file in files}
+    store(key, json.dumps([artifact.metadata, keys, notes]).encode())
 
 
-def fetch_artifact(key: str) -> tuple[dict[str, Any], dict[str, bytes], list[str]] | None:
-    """The metadata, the files by path, and the compile's notes."""
+def fetch_artifact(key: str) -> tuple[Artifact, list[str]] | None:
+    """With the notes of the compile that made it."""
     entry = fetch(key)
     if entry is None:
         return None
     metadata, keys, notes = json.loads(entry)
-    files = {}
-    for file in (file for build in metadata["builds"] for file in build["files"]):
-        data = fetch(keys[file["path"]])
-        if data is None or zlib.crc32(data) != file["crc32"]:
-            return None
-        files[file["path"]] = data
-    return metadata, files | {"metadata.json": metadata_text(metadata).encode()}, notes
-
-
-def place(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    artifact = Artifact(metadata, {path: fetch(key) or b"" for path, key in keys.items()})
+    return None if artifact.unsound else (artifact, notes)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from neml2aot import aoti
+from neml2aot.compiler.build import build
+from neml2aot.compiler.driver import export, plan_builds
+from neml2aot.compiler.options import Options
+from neml2aot.compiler.run import Run
 from neml2aot.errors import ConvergenceError, InputError
-from neml2aot.export.load import Target
+from neml2aot.export.load import LoadedModel
 from neml2aot.export.promote import wrap
-from neml2aot.export.shapes import stand_in
-from neml2aot.loading import InputFile
 from neml2aot.models import ComposedModel, Model
 from neml2aot.models.autodiff import _transformed
 from neml2aot.models.derivatives import _of_parameters
@@ -26,9 +26,6 @@ from neml2aot.models.model import Values
 from neml2aot.models.parameters import parameter_paths
 from neml2aot.models.reduction import BatchReduction
 from neml2aot.models.system import NonlinearSystem
-from neml2aot.pipeline.jobs import back_jobs, middle_jobs, run_jobs
-from neml2aot.pipeline.options import Options
-from neml2aot.pipeline.state import Compilation
 from neml2aot.types import TensorWrapper
 
 T = TypeVar("T")
@@ -115,33 +112,24 @@ class _Kernels:
         twin = copy.deepcopy(self.model, {id(document): document}).double()
         for part in twin.modules():
             vars(part).pop("evaluate", None)
-        with tempfile.TemporaryDirectory() as folder:
-            options = Options(
-                document.path,
-                Path(folder) / "model",
-                collection=False,
-                promoted=tuple(parameter_paths(wrap(twin))),
-                derivatives=(":",),
-                dynamic_batch=True,
-                dtype=str(dtype).removeprefix("torch."),
-                emit=("kernel",),
-            )
-            try:
-                with Compilation(options) as state, torch.inference_mode(False):
-                    state.factory = cast(InputFile, twin.factory)
-                    state.target = Target("model", twin, None)
-                    run_jobs(["find_tools", "prepare_output", "promote", "reroute"], state)
-                    shaped = inputs | {p.variable: p.value for p in state.promoted}
-                    state.inputs = {
-                        n: stand_in(kind, shaped[n].sub_batch_shape)
-                        for n, kind in state.model.input_spec.items()
-                    }
-                    run_jobs(["freeze", "partition", "lower"], state)
-                    run_jobs(middle_jobs(options) + back_jobs(options), state)
-            except InputError as error:
-                _warn(self.model, error)
-                return None
-            return aoti.Model(options.output)
+        options = Options(
+            document.path,
+            promoted=tuple(parameter_paths(wrap(twin))),
+            derivatives=(":",),
+            dynamic_batch=True,
+            dtype=str(dtype).removeprefix("torch."),
+            emit=("kernel",),
+        )
+        loaded = LoadedModel("model", twin, examples=inputs)
+        try:
+            with Run() as run, torch.inference_mode(False):
+                plan = plan_builds(export(loaded, options, run), loaded, options, run)
+                artifact = build(plan, options, run)
+        except InputError as error:
+            _warn(self.model, error)
+            return None
+        with artifact.temporary_folder() as folder:
+            return aoti.Model(folder)
 
 
 class _Evaluation(torch.autograd.Function):

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from neml2aot import _runtime, aoti
+from neml2aot.artifact import Artifact, Json
+from neml2aot.compiler.load import load
+from neml2aot.compiler.options import Options
+from neml2aot.compiler.samples import Point, assign, driven_points, seeded_points
+from neml2aot.compiler.targets import DEVICES
 from neml2aot.errors import ArtifactError, BuildError, ConvergenceError
 from neml2aot.export import shapes
-from neml2aot.export.load import Target, load
-from neml2aot.export.metadata import metadata_text
 from neml2aot.export.promote import Promoted, promote, wrap
-from neml2aot.loading import load_input
+from neml2aot.inputs.document import Document
 from neml2aot.models.derivatives import Blocks, Tensors
 from neml2aot.models.reduction import BatchReduction
-from neml2aot.pipeline.options import Options
-from neml2aot.pipeline.samples import Point, assign, driven_points, seeded_points
-from neml2aot.settings import override_settings
 
 # Errors are measured against a variable's largest entry. Below `floor` it is all round-off.
 _TOLERANCES = {
@@ -47,37 +45,28 @@ class Goldens:
 class _Reference:
     """The model built anew, so that no stage of the compile has touched it."""
 
-    def __init__(self, options: Options, name: str) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            factory = load_input(
-                options.input, options.pre, options.overrides, allow_python=options.allow_python
-            )
-            override_settings(factory.document, options.example_shapes)
-            self.target: Target = load(factory, name, options.driver)
-        self.options, self.model = options, wrap(self.target.model).eval()
+    def __init__(self, options: Options, document: Document) -> None:
+        self.loaded = load(options, document)
+        self.options, self.model = options, wrap(self.loaded.model).eval()
         self.dtype = getattr(torch, min(map(options.dtype_for, options.devices)))  # the narrowest
         self.promoted: list[Promoted] = promote(self.model, options.promoted)
         self.varying = [p for p in self.promoted if p.value.dynamic_ndim]
-        self.examples = shapes.seed_shapes(self.model, self.target, [])
+        self.examples = shapes.seed_shapes(self.model, self.loaded, [])
 
     def evaluate(self, points: Sequence[Point], batch: Sequence[int]) -> Goldens:
         """The points, repeated until they fill the batch, and rounded as the build will be."""
-        rows, dtype = (
-            torch.arange(math.prod(batch)) % len(points),
-            self.dtype,
-        )
+        rows = torch.arange(math.prod(batch)) % len(points)
         data = {
             name: torch.stack([p[name] for p in points])[rows].reshape(*batch, *x.shape)
             for name, x in points[0].items()
         }
-        data = {name: x.to(dtype).double() for name, x in data.items()}
+        data = {name: x.to(self.dtype).double() for name, x in data.items()}
         assign(self.varying, data)
         inputs = {name: x.like(data[name]) for name, x in self.examples.items()}
         outputs = {name: y.data for name, y in self.model.evaluate(inputs).items()}
         by_input: Blocks = {}
         by_parameter: Blocks = {}
-        if self.options.derivatives:
+        if self.options.derivatives or self.options.hosts:
             by_input = self.model.jacobian(inputs)[1]
         if self.options.derivatives and self.promoted:
             by_parameter = self.model.param_jacobian(inputs, [p.name for p in self.promoted])[1]
@@ -102,13 +91,12 @@ class _Reference:
         except ConvergenceError:
             return False
         rows = (found.outputs, *found.derivatives.values(), *found.parameter_derivatives.values())
-        dtype = self.dtype
-        return all(x.to(dtype).isfinite().all() for row in rows for x in row.values())
+        return all(x.to(self.dtype).isfinite().all() for row in rows for x in row.values())
 
 
 @torch.no_grad()
-def compute_goldens(options: Options, name: str) -> Goldens:
-    reference = _Reference(options, name)
+def goldens(options: Options, document: Document) -> Goldens:
+    reference = _Reference(options, document)
     examples, varying, parts = reference.examples, reference.varying, [*reference.model.modules()]
     axes = [part.dim for part in parts if isinstance(part, BatchReduction)]
     rank = max([1, *(max(axis + 1, -axis) for axis in axes)])
@@ -116,36 +104,36 @@ def compute_goldens(options: Options, name: str) -> Goldens:
     def regular(points: list[Point]) -> list[Point]:
         return [point for point in points if reference.is_regular(point, rank)]
 
-    points, origin = regular(driven_points(reference.target, examples, varying)), "driven"
+    points, origin = regular(driven_points(reference.loaded, examples, varying)), "driven"
     if not points:
         solves = any(getattr(part, "solves", False) for part in parts)
         points, origin = regular(seeded_points(examples, varying, solves)), "random"
     if not points:
         raise BuildError(
-            f"--check found no inputs at which {name!r} has a finite result. "
+            f"--check found no inputs at which {reference.loaded.name!r} has a finite result. "
             "Add a TransientDriver for it to the file."
         )
-    settings = reference.model.factory.settings
-    dynamic = settings.dynamic_batch if options.dynamic_batch is None else options.dynamic_batch
-    batch = [len(points)] * rank if dynamic else shapes.example_batch(settings)
-    goldens = reference.evaluate(points[::-1], batch)
-    goldens.origin = f"{min(len(points), math.prod(batch))} {origin} points"
-    return goldens
+    pinned = shapes.pinned_batch(reference.model.factory.settings, options.dynamic_batch)
+    batch = [len(points)] * rank if pinned is None else pinned
+    found = reference.evaluate(points[::-1], batch)
+    found.origin = f"{min(len(points), math.prod(batch))} {origin} points"
+    return found
 
 
-def check_against(
-    goldens: Goldens, folder: Path, metadata: dict[str, Any], options: Options
-) -> list[str]:
+def check(artifact: Artifact, goldens: Goldens | None) -> list[str]:
     """A line on each build. One that disagrees with the goldens raises BuildError."""
-    return [_check(goldens, folder, metadata, build) for build in metadata["builds"]]
+    assert goldens, "only a plan has none, and it checks nothing"
+    return [_check(goldens, artifact, x) for x in artifact.builds if x["device"] in DEVICES]
 
 
-def _check(goldens: Goldens, folder: Path, metadata: dict[str, Any], build: dict[str, Any]) -> str:
+def _check(goldens: Goldens, artifact: Artifact, build: Json) -> str:
     label = " ".join(build[key] for key in ("engine", "device", "cpu_target") if build.get(key))
     if build.get("cpu_target") and not _runtime.cpu_rank(build["cpu_target"]):
         return f"check: skipped {label}, which this CPU cannot run"
     try:
-        model = _load_alone(folder, metadata, build)
+        # The runtime picks the best build that it finds, so show it only this one.
+        with artifact.only([build]).temporary_folder() as folder:
+            model = aoti.Model(folder, build["device"], build["dtype"], engine=build["engine"])
     except (ArtifactError, ImportError, RuntimeError, AssertionError) as error:
         if build["device"] == "cpu":
             raise BuildError(f"check: {label} does not load: {error}") from None
@@ -163,17 +151,6 @@ def _check(goldens: Goldens, folder: Path, metadata: dict[str, Any], build: dict
     except ConvergenceError as error:
         raise BuildError(f"check: {label} fails where the eager model does not: {error}") from None
     return f"check: {label} agrees with the eager model to {worst:.0e} at {goldens.origin}"
-
-
-def _load_alone(folder: Path, metadata: dict[str, Any], build: dict[str, Any]) -> aoti.Model:
-    """The runtime picks the best build that it finds, so show it only this one."""
-    with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "metadata.json").write_text(metadata_text(metadata | {"builds": [build]}))
-        for file in build["files"]:
-            copy = Path(name) / file["path"]
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes((folder / file["path"]).read_bytes())
-        return aoti.Model(name, build["device"], build["dtype"], engine=build["engine"])
 
 
 def _size(x: torch.Tensor) -> float:

@@ -1,27 +1,23 @@
-"""metadata.json. docs/artifacts.md describes the format."""
+"""What the metadata says of a program: all but the builds."""
 
 from __future__ import annotations
 
-import json
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+import torch
+
+from neml2aot.artifact import Artifact, Json, cache
+from neml2aot.backends.files import digest
+from neml2aot.backends.graphs.flat import Flat
+from neml2aot.backends.scalar.constancy import constant_pairs
 from neml2aot.errors import InputError
+from neml2aot.program import Forward, Pair, Port, Program
 from neml2aot.settings import Shape
 
-if TYPE_CHECKING:
-    from neml2aot.program import Pair, Port, Program
 
-FORMAT_VERSION = 1
-
-Json = dict[str, Any]
-
-
-def describe(program: Program, constant: Sequence[Pair], pinned_batch: Shape | None) -> Json:
-    """All but the builds and their schedule."""
-    from neml2aot.program import Forward  # imports torch, which the rest does without
+def describe(program: Program, pinned_batch: Shape | None) -> Artifact:
+    constant = constant_pairs(program)
+    equations = [Flat(graph, program, torch.float64).recipe for graph in program.graphs()]
 
     def blocks(pairs: Sequence[Pair]) -> list[Json]:
         return [
@@ -29,9 +25,9 @@ def describe(program: Program, constant: Sequence[Pair], pinned_batch: Shape | N
             for p in pairs
         ]
 
-    return {
-        "format_version": FORMAT_VERSION,
+    description = {
         "model": program.name,
+        "fingerprint": digest(equations, program.segments, cache.own_source()),
         "inputs": list(map(_source, program.inputs)),
         "outputs": list(map(_port, program.outputs)),
         "parameters": list(map(_source, program.parameters)),
@@ -45,12 +41,13 @@ def describe(program: Program, constant: Sequence[Pair], pinned_batch: Shape | N
             for segment in program.segments
         ],
     }
+    return Artifact.without_builds(description)
 
 
 def _source(port: Port) -> Json:
     """A renamed input or parameter keeps its old name, for the replay of a failed point."""
-    old = port.slot.removeprefix("parameter ")
-    return _port(port) | ({} if old == port.name else {"source_name": old})
+    renamed = port.source_name != port.name
+    return _port(port) | ({"source_name": port.source_name} if renamed else {})
 
 
 def _port(port: Port) -> Json:
@@ -64,15 +61,3 @@ def _port(port: Port) -> Json:
         rank = port.value.ndim - len(port.sub_batch_shape) - len(port.base_shape)
         entry |= {"batch_shape": port.value.shape[:rank], "values": port.value.flatten().tolist()}
     return entry
-
-
-def file_entry(folder: Path, path: str) -> Json:
-    data = (folder / path).read_bytes()
-    return {"path": path, "size": len(data), "crc32": zlib.crc32(data)}
-
-
-def metadata_text(metadata: Json) -> str:
-    """The second line holds the checksum of all that follows it."""
-    content = {key: value for key, value in metadata.items() if key != "checksum"}
-    rest = json.dumps(content, indent=2).removeprefix("{\n") + "\n"
-    return f'{{\n  "checksum": "{zlib.crc32(rest.encode()):08x}",\n{rest}'

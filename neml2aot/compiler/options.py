@@ -5,16 +5,18 @@ What needs torch is imported where it is used, so that a compile from the cache 
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from neml2aot.backends.neuron.neuronx_cc import TARGETS
+from neml2aot.backends.neuron import neuronx_cc
 from neml2aot.backends.toolchain import CPU_TARGETS
+from neml2aot.compiler.targets import DEVICES, NO_CUDA_GRAPHS, TARGETS, Target
 from neml2aot.errors import InputError, suggest
 
-ENGINES = {"cpu": ("kernel", "pt2"), "cuda": ("kernel", "pt2"), "neuron": ("hlo", "neff")}
-NO_CUDA_GRAPHS = ".pt2 graphs for cuda need a GPU and a torch with CUDA, and this torch sees no GPU"
 DTYPES = ("float64", "float32")
+# Far above any useful tile. It catches a slip of the finger.
+_MAX_TILE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Options:
     emit: tuple[str, ...] = ()
     cpu_targets: tuple[str, ...] = ()
     cuda_archs: tuple[str, ...] = ()
-    umat: bool = False
+    hosts: tuple[str, ...] = ()
     neuron_target: str = "trn1"
     neuron_tile: int = 1024
     neuron_timeout: float = 3600
@@ -55,10 +57,11 @@ class Options:
     def __post_init__(self) -> None:
         if not self.devices:
             raise InputError("no device is named")
-        _among("--device", self.devices, tuple(ENGINES))
+        _among("--device", self.devices, DEVICES)
         _among("--dtype", [self.dtype or "float64"], DTYPES)
         self._check_neuron()
-        _among("--emit", self.emit, tuple(e for device in self.devices for e in ENGINES[device]))
+        offered = [e for target in TARGETS if target.name in self.devices for e in target.engines]
+        _among("--emit", self.emit, tuple(dict.fromkeys(offered)))
         _among("--cpu-target", self.cpu_targets, tuple(CPU_TARGETS))
         if self.cuda_archs and "cuda" not in self.devices:
             raise InputError("--cuda-arch needs --device cuda")
@@ -92,7 +95,7 @@ class Options:
         return self.dtype or ("float32" if device == "neuron" else "float64")
 
     def _check_neuron(self) -> None:
-        _among("--neuron-target", [self.neuron_target], TARGETS)
+        _among("--neuron-target", [self.neuron_target], neuronx_cc.TARGETS)
         if "neuron" not in self.devices:
             for name in ("neuron_target", "neuron_tile", "neuron_timeout"):
                 if getattr(self, name) != getattr(Options, name):
@@ -105,18 +108,43 @@ class Options:
                 "--device neuron cannot take --dtype float64: NeuronCores have no float64, and "
                 "neuronx-cc rejects it. Without --dtype, neuron gets float32 and the rest float64."
             )
-        if self.neuron_tile not in range(PARTITIONS, (1 << 20) + 1, PARTITIONS):
+        if self.neuron_tile not in range(PARTITIONS, _MAX_TILE + 1, PARTITIONS):
             raise InputError(
-                f"--neuron-tile takes a multiple of {PARTITIONS}, up to {1 << 20}, "
+                f"--neuron-tile takes a multiple of {PARTITIONS}, up to {_MAX_TILE}, "
                 f"not {self.neuron_tile}"
             )
-        if not 0 < self.neuron_timeout < 1e9:
+        if not 0 < self.neuron_timeout < threading.TIMEOUT_MAX:
             raise InputError(f"--neuron-timeout takes seconds above 0, not {self.neuron_timeout}")
 
     def engines(self, device: str) -> list[str]:
+        offered = [e for target in TARGETS if target.name == device for e in target.engines]
         if device == "cuda" and self.skips_cuda_graphs:
-            return ["kernel"] if "kernel" in self.emit or not self.emit else []
-        return [engine for engine in ENGINES[device] if engine in self.emit or not self.emit]
+            offered.remove("pt2")
+        return [engine for engine in offered if engine in self.emit or not self.emit]
+
+    @property
+    def targets(self) -> list[Target]:
+        """The rows of the table that these options ask for."""
+        return [
+            target
+            for target in TARGETS
+            if target.name in self.hosts
+            or (target.name in self.devices and set(target.engines) & {*self.engines(target.name)})
+        ]
+
+    @property
+    def tunes(self) -> bool:
+        return self.level == 3 and "cpu" in self.devices and "kernel" in self.engines("cpu")
+
+    def folder(self, model: str) -> Path:
+        if not self.collection:
+            return self.output
+        if model in (".", "..") or "/" in model or not model.isprintable():
+            raise InputError(f"the model's name {model!r} cannot be the name of a folder")
+        return self.output / model
+
+    def stub_path(self, model: str) -> Path:
+        return self.folder(model).with_name(f"{model}_aoti.i")
 
 
 def _among(flag: str, given: tuple[str, ...] | list[str], valid: tuple[str, ...]) -> None:

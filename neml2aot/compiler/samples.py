@@ -9,7 +9,7 @@ import torch
 
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.errors import ConvergenceError, InputError
-from neml2aot.export.load import Target
+from neml2aot.export.load import LoadedModel
 from neml2aot.export.promote import Promoted
 from neml2aot.models.model import Values
 from neml2aot.schema import REGISTRY
@@ -20,6 +20,7 @@ from neml2aot.types.tensor import broadcast_shapes
 # One point: each input, and each parameter that differs from point to point.
 Point = dict[str, torch.Tensor]
 
+# Enough for most paths to yield, and few enough to be quick in eager evaluation.
 _MAX_STEPS = 60
 
 
@@ -37,21 +38,22 @@ def _thinned(x: TensorWrapper, batch: Sequence[int], steps: Sequence[int] = ()) 
     return x.like(rows.index_select(len(steps), ends))
 
 
-def _drivers(target: Target) -> Iterator[TransientDriver]:
-    if target.driver:
-        yield target.driver
-    factory = target.model.factory
-    for name, block in factory.document.section("Drivers").items():
+def _drivers(loaded: LoadedModel) -> Iterator[TransientDriver]:
+    if loaded.driver:
+        yield loaded.driver
+    factory = loaded.model.factory
+    for name, block in factory.document.drivers_by_model().get(loaded.name, {}).items():
         # The compile does not need this driver, so its faults must not stop it.
         with contextlib.suppress(InputError, KeyError):
-            kind, model = (block.fields[key].text.strip() for key in ("type", "model"))
-            if model == target.name and issubclass(REGISTRY[kind], TransientDriver):
+            if issubclass(REGISTRY[block.fields["type"].text.strip()], TransientDriver):
                 yield factory.get_driver(name)
 
 
-def driven_points(target: Target, examples: Values, varying: Sequence[Promoted]) -> list[Point]:
+def driven_points(
+    loaded: LoadedModel, examples: Values, varying: Sequence[Promoted]
+) -> list[Point]:
     """An early, a middle and a late step of the file's driver; none if no driver fits."""
-    driver = next(_drivers(target), None)
+    driver = next(_drivers(loaded), None)
     if driver is None:
         return []
     try:

@@ -1,0 +1,83 @@
+"""A compile, as the list of its jobs. Each takes values and returns one.
+
+What needs torch is imported where it is used, so that a compile from the cache does without.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from neml2aot.artifact import Artifact, cache
+from neml2aot.compiler.build import Plan, build
+from neml2aot.compiler.options import Options
+from neml2aot.compiler.output import check_output, publish
+from neml2aot.compiler.run import Run
+from neml2aot.compiler.source import read, recall, source_key
+from neml2aot.compiler.targets import Task, add_host_pairs, find_tools
+
+if TYPE_CHECKING:
+    from neml2aot.export.load import LoadedModel
+    from neml2aot.program import Program
+
+
+def compile_file(options: Options, run: Run) -> Artifact:
+    """From an input file to a published artifact."""
+    run.expect(1 if options.stub else 0)
+    run.act(find_tools, options)
+    document = run(read, options)
+    key = None if run.planning else source_key(options, document)
+    if artifact := run.act(recall, key, run):
+        run.act(check_output, options, document, artifact.name)
+    else:
+        from neml2aot.compiler.load import load
+
+        loaded = run(load, options, document)
+        run.act(check_output, options, document, loaded.name)
+        plan = plan_builds(export(loaded, options, run), loaded, options, run)
+        artifact = run.act(build, plan, options, run) or plan.outline()
+        # A table may have been edited since the key was made.
+        if key and key == source_key(options, document):
+            cache.store_artifact(key, artifact, plan.files, run.notes)
+    if options.check:
+        from neml2aot.compiler.goldens import check, goldens
+
+        expected = run.act(goldens, options, document)
+        run.notes += run.act(check, artifact, expected) or []
+    return run.act(publish, artifact, options, document, run) or artifact
+
+
+def export(loaded: LoadedModel, options: Options, run: Run) -> Program:
+    """Stages 2 to 7. They edit the live model."""
+    from neml2aot.export.freeze import freeze
+    from neml2aot.export.interface import Request, check_names, lower
+    from neml2aot.export.partition import partition
+    from neml2aot.export.promote import aliases, promote, wrap
+    from neml2aot.export.reroute import reroute
+    from neml2aot.export.shapes import seed_shapes
+
+    model = wrap(loaded.model)
+    promoted = run(promote, model, options.promoted)
+    request = Request(options.derivatives, options.renames, aliases(model, promoted))
+    run(reroute, model, promoted)
+    run(freeze, model)
+    inputs = run(seed_shapes, model, loaded, promoted)
+    segments = run(partition, model)
+    run(check_names, model, segments, promoted, request)
+    program = request.apply(run(lower, loaded.name, model, segments, inputs, promoted))
+    return run(add_host_pairs, program, options.hosts) if options.hosts else program
+
+
+def plan_builds(program: Program, loaded: LoadedModel, options: Options, run: Run) -> Plan:
+    """Settle the metadata, and the files of each target."""
+    from neml2aot.compiler.autotune import autotune
+    from neml2aot.compiler.describe import describe
+    from neml2aot.compiler.load import is_reloadable
+    from neml2aot.export.shapes import pinned_batch
+
+    pinned = pinned_batch(loaded.model.factory.settings, options.dynamic_batch)
+    base = run(describe, program, pinned)
+    tuning = run.act(autotune, program, base, loaded, options, run) if options.tunes else None
+    builds = []
+    for target in options.targets:
+        builds += run(target.builder, Task(target.name, program, loaded, options, run, tuning))
+    return Plan(base, builds, is_reloadable(loaded, options))

@@ -1,1 +1,0 @@
-"""The compiler's driver: options, an ordered list of jobs, and what they need."""
