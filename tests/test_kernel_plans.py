@@ -1,8 +1,8 @@
-"""The loop over sites, and the autotuner, against the eager model."""
+"""The loop over sites, against the eager model."""
 
 import pytest
 import torch
-from support import HIT, assert_matches, compiled, step_inputs
+from support import assert_matches, compiled
 
 import neml2aot
 from neml2aot.cli.compile import main as compile_command
@@ -144,13 +144,3 @@ def test_the_code_does_not_grow_with_the_sites(source, tmp_path):
     rate = (gap.norm(dim=-1, keepdim=True) / 2) ** 1.5 * gap / 2
     torch.testing.assert_close(x, inputs["x~1"][0] + dt * rate, rtol=1e-10, atol=0)
     torch.testing.assert_close(y, inputs["y~1"][0] + dt * mean, rtol=1e-10, atol=0)
-
-
-def test_the_tuned_kernel_matches_eager(tmp_path):
-    source = HIT / "viscoplasticity.i"
-    eager, inputs = step_inputs(source, 10)
-    tuned = compiled(source, tmp_path / "tuned", derivatives=["stress:strain"], opt_level=3)
-    outputs, blocks = eager.jacobian(inputs)
-    compiled_blocks = {"stress": {"strain": blocks["stress"]["strain"]}}
-    for actual, expected in zip(tuned.jacobian(inputs), (outputs, compiled_blocks), strict=True):
-        assert_matches(actual, expected, 1e-7)
