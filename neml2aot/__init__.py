@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+# ruff: noqa: F401
 if TYPE_CHECKING:
     from neml2aot import aoti, laws, types
     from neml2aot.artifact.stub import emit_aoti_stub
@@ -13,29 +14,6 @@ if TYPE_CHECKING:
     from neml2aot.models import Input, Leaf, Model, Output, Parameter
     from neml2aot.prefix import cmake_prefix_path
     from neml2aot.schema import Option, register
-
-__all__ = [
-    "ConvergenceError",
-    "Input",
-    "InputError",
-    "Leaf",
-    "Model",
-    "Option",
-    "Output",
-    "Parameter",
-    "aoti",
-    "cmake_prefix_path",
-    "compile",
-    "emit_aoti_stub",
-    "export_model_for_aoti",
-    "laws",
-    "load_input",
-    "load_model",
-    "load_string",
-    "plan_export_artifacts",
-    "register",
-    "types",
-]
 
 # Importing torch takes seconds, which a compile that comes from the cache should not spend.
 _HOMES = {
@@ -48,6 +26,7 @@ _HOMES = {
     "prefix": ["cmake_prefix_path"],
     "schema": ["Option", "register"],
 }
+__all__ = sorted(["aoti", "laws", "types", *(name for names in _HOMES.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:

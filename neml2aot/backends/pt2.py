@@ -18,6 +18,8 @@ from neml2aot.backends.processes import Children
 
 # Numbers in and out of the widest graph in one call: on a CPU, about the size of its caches.
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 24}
+# Inductor tunes its loops for the example. A prime, so that no other axis is taken for the batch.
+_EXAMPLE_POINTS = 509
 
 
 def pt2_build(schedule: Schedule, device: str, dtype: str) -> Build:
@@ -70,7 +72,7 @@ def _compile(
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), shared_interface():
         module = with_dynamic_batch(graph, dtype)
         (folder / "graph.py").write_text(module.code)
-        examples = tuple(torch.ones(509, width, dtype=dtype) for width in graph.inputs)
+        examples = tuple(torch.ones(_EXAMPLE_POINTS, width, dtype=dtype) for width in graph.inputs)
         batch = torch.export.Dim("batch", min=1)
         shapes = [{0: batch} for _ in examples]
         exported = torch.export.export(module, examples, dynamic_shapes=shapes)

@@ -34,13 +34,13 @@ def command(main: Callable[P, int | None]) -> Callable[P, int]:
         except BrokenPipeError:
             # The reader, such as `head`, has left. Keep Python from complaining at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 141
+            return 128 + signal.SIGPIPE  # as a shell reports a death by that signal
         except (Error, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
-            return 130
+            return 128 + signal.SIGINT
 
     return guarded
 
@@ -54,6 +54,10 @@ def interruptible() -> Iterator[None]:
                 signal.signal(number, signal.default_int_handler)
                 restore.callback(signal.signal, number, signal.SIG_DFL)
         yield
+
+
+def show_progress(done: int, total: int, name: str) -> None:
+    print(f"[{done}/{total}] {name}", file=sys.stderr, flush=True)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

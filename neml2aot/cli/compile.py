@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ from typing import Any
 
 from neml2aot.backends.neuron.neuronx_cc import TARGETS
 from neml2aot.backends.toolchain import CPU_TARGETS
-from neml2aot.cli.common import add_input_arguments, command, interruptible
+from neml2aot.cli.common import add_input_arguments, command, interruptible, show_progress
 from neml2aot.compiler.api import plan
 from neml2aot.compiler.driver import compile_file
 from neml2aot.compiler.options import DTYPES, Options
-from neml2aot.compiler.run import Run
+from neml2aot.compiler.run import Run, silent
 from neml2aot.compiler.targets import DEVICES, HOSTS
 from neml2aot.errors import InputError
 from neml2aot.inputs.text import read_bounded
@@ -65,14 +66,8 @@ def _parser() -> argparse.ArgumentParser:
         help="accept any batch shape (the default), or only the example's",
     )
     for side in _SIDES:
-        add(
-            f"--rename-{side}",
-            metavar="ORIG:NEW",
-            help=f"the name by which callers know an {side}"
-            if side != "parameter"
-            else "the same for a promoted parameter",
-            **repeated,
-        )
+        text = f"the name by which callers know one {side}"
+        add(f"--rename-{side}", metavar="ORIG:NEW", help=text, **repeated)
 
     add = parser.add_argument_group("what to build").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
@@ -188,12 +183,12 @@ def _bound(argv: Sequence[str]) -> list[str]:
         if word in ("-i", "--interactive"):
             raise InputError(f"{word}: there is no wizard. neml2-inspect lists a model's names.")
         flag = "--derivative" if word == "-d" else word
-        most = 1 if flag == "--derivative" else len(rest) if flag in _LISTS else 0
-        while rest and len(values) < most:
+        while rest and (flag in _LISTS or (flag == "--derivative" and not values)):
             if rest[0].startswith("-") or "=" in rest[0] or _names_file(rest[0]):
                 break
             values.append(rest.pop(0))
-        values = values or ([":"] if flag == "--derivative" else [])
+        if flag == "--derivative" and not values:
+            values = [":"]
         words += [f"{flag}={value}" for value in values] or [word]
     return words + rest
 
@@ -221,15 +216,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.plan:
         _print_plan(options)
         return
-
-    def progress(done: int, total: int, name: str) -> None:
-        if not args.quiet:
-            print(f"[{done}/{total}] {name}", file=sys.stderr, flush=True)
-
-    def log(line: str) -> None:
-        if args.verbose:
-            print(line, file=sys.stderr, flush=True)
-
+    progress = silent if args.quiet else show_progress
+    log = functools.partial(print, file=sys.stderr, flush=True) if args.verbose else silent
     with interruptible(), Run(options.work_dir, progress=progress, log=log) as run:
         artifact = compile_file(options, run)
     for note in run.notes:

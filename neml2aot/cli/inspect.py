@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from neml2aot.artifact import Artifact
+from neml2aot.artifact import Artifact, Json
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.graph import artifact_graph, source_graph, write_graph
 from neml2aot.drivers.results import destination
@@ -22,7 +22,7 @@ from neml2aot.export.promote import wrap
 from neml2aot.models import Model
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
 
-Json = dict[str, Any]
+_SHOWN = 6  # numbers of a parameter: enough for an SR2
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -93,7 +93,7 @@ def _describe_source(model: Model) -> Json:
     spellings = parameter_spellings(whole)
     flags = {}
     for leaf, name in parameter_paths(whole).values():
-        names = [spelling for spelling, slot in spellings.items() if slot == (leaf, name)]
+        names = [spelling for spelling, owner in spellings.items() if owner == (leaf, name)]
         flags[id(leaf.parameter(name).data)] = min(names, key=len)
     steps, _ = flatten(model, {name: name for name in model.input_spec}, Slots())
     return {
@@ -140,9 +140,12 @@ def _section(title: str, rows: Sequence[tuple[str, str]]) -> Iterator[str]:
 
 def _value(parameter: Mapping[str, Any]) -> str:
     numbers = torch.tensor(parameter["value"], dtype=torch.float64).flatten().tolist()
-    text = " ".join(f"{x:.6g}" for x in numbers[:6]) + " ..." * (len(numbers) > 6)
-    shape = f"  shape {tuple(parameter['shape'])}" if parameter["shape"] else ""
-    return text + shape + "  (not promotable)" * (parameter.get("promote_as", "") is None)
+    text = " ".join(f"{x:.6g}" for x in numbers[:_SHOWN])
+    if len(numbers) > _SHOWN:
+        text += " ..."
+    if parameter["shape"]:
+        text += f"  shape {tuple(parameter['shape'])}"
+    return f"{text}  (not promotable)" if parameter.get("promote_as", "") is None else text
 
 
 def _lines(report: Json) -> Iterator[str]:

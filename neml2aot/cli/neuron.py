@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from neml2aot import aoti
 from neml2aot.artifact import Artifact, Json
 from neml2aot.backends.neuron.goldens import TOLERANCE, errors
 from neml2aot.backends.neuron.neuronx_cc import TARGETS
-from neml2aot.cli.common import command, interruptible
+from neml2aot.cli.common import command, interruptible, show_progress
 from neml2aot.compiler.finish import finish, read_neuron_artifact
 from neml2aot.errors import ArtifactError, ConvergenceError
 
@@ -91,13 +90,10 @@ def _check(folder: Path, engine: str | None, device: str) -> None:
             continue
         error = _error(_alone(artifact, builds[engine], index), device, goldens)
         print(f"{file['path']}: error {error:.1e} at {points} points")
-        wrong += [] if error <= TOLERANCE else [file["path"]]
+        if not error <= TOLERANCE:
+            wrong.append(file["path"])
     if wrong:
         raise ArtifactError(f"off their goldens by more than {TOLERANCE:g}: {', '.join(wrong)}")
-
-
-def _progress(done: int, total: int, name: str) -> None:
-    print(f"[{done}/{total}] {name}", file=sys.stderr, flush=True)
 
 
 @command
@@ -107,5 +103,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         _check(**arguments)
         return
     with interruptible():
-        finish(progress=_progress, **arguments)
+        finish(progress=show_progress, **arguments)
     print(f"artifact: {arguments['folder']}")

@@ -20,7 +20,7 @@ from neml2aot.drivers.transient import TransientDriver
 from neml2aot.errors import InputError, suggest
 from neml2aot.types import SR2, Scalar
 
-_MAX_CURVES = 12
+_MAX_CURVES = 12  # as many as a legend can tell apart
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,8 @@ class Plot:
                 shown = min(count, max(_MAX_CURVES // len(components), 1))
                 for point in torch.linspace(0, count - 1, shown).round().int().tolist():
                     for i in components:
-                        words = [axis.labels[i]] * (len(components) > 1)
-                        label = ", ".join(words + [f"point {point}"] * (count > 1))
+                        words = [axis.labels[i]] if len(components) > 1 else []
+                        label = ", ".join([*words, f"point {point}"] if count > 1 else words)
                         x = xs[:, point * xs.shape[1] // count, across]
                         panel.plot(x, ys[:, point * ys.shape[1] // count, i], label=label)
                 panel.set_ylabel(axis.label(components[0] if len(components) == 1 else None))

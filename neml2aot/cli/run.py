@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from neml2aot.aoti.replay import replay
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.plots import Plot
+from neml2aot.cli.replay import replay
 from neml2aot.drivers import CreepTest, CyclicTest, RelaxationTest, TensionTest, TransientDriver
 from neml2aot.drivers.driver import Driver, is_compiled
 from neml2aot.drivers.results import destination
@@ -162,15 +162,16 @@ def _check_flags(args: argparse.Namespace) -> None:
         ("test", (*_TEST_OPTIONS, "model", "hold")),
         ("plot", ("plot_x", "plot_y")),
     ):
-        for key in given.intersection(keys) if owner not in given else ():
-            raise InputError(f"{_flag(key)} needs {_flag(owner)}")
+        if owner not in given and (orphans := given.intersection(keys)):
+            raise InputError(f"{_flag(min(orphans))} needs {_flag(owner)}")
     if args.test and args.driver:
         raise InputError("give a driver or --test, not both. --model names the model to test.")
     if args.test and args.amplitude is None:
         raise InputError("--test needs --amplitude")
-    for key in given & {"driver", "test", "plot", "save_as", "save_failure", "parameters"}:
-        if args.replay:
-            raise InputError(f"--replay runs one saved point, and takes no {key.replace('_', '-')}")
+    others = given & {"driver", "test", "plot", "save_as", "save_failure", "parameters"}
+    if args.replay and others:
+        word = min(others).replace("_", "-")
+        raise InputError(f"--replay runs one saved point, and takes no {word}")
 
 
 def _destination(factory: InputFile, args: argparse.Namespace, key: str) -> Path | None:
@@ -205,7 +206,7 @@ def _check_device(name: str) -> None:
 def _only_driver(document: Document) -> str:
     """The one driver that no other runs: a check is preferred to the driver that it checks."""
     blocks = document.section("Drivers")
-    inner = {x.fields["driver"].text.strip() for x in blocks.values() if "driver" in x.fields}
+    inner = {name for block in blocks.values() for name in block.words("driver")}
     outer = [name for name in blocks if name not in inner]
     if len(outer) == 1:
         return outer[0]

@@ -99,7 +99,8 @@ def goldens(options: Options, document: Document) -> Goldens:
     reference = _Reference(options, document)
     examples, varying, parts = reference.examples, reference.varying, [*reference.model.modules()]
     axes = [part.dim for part in parts if isinstance(part, BatchReduction)]
-    rank = max([1, *(max(axis + 1, -axis) for axis in axes)])
+    # The batch needs every axis that is reduced over, counted from either end.
+    rank = max((axis + 1 if axis >= 0 else -axis for axis in axes), default=1)
 
     def regular(points: list[Point]) -> list[Point]:
         return [point for point in points if reference.is_regular(point, rank)]

@@ -79,7 +79,7 @@ class _Kernels:
     """Stands in for a model's `evaluate`, with a kernel for each dtype and set of point shapes."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.slots = model, parameter_paths(model)
+        self.model, self.owners = model, parameter_paths(model)
         self.kernels: dict[object, aoti.Model | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class _Kernels:
     def __call__(self, inputs: Mapping[str, TensorWrapper]) -> Values:
         model = self.model
         own = {name: inputs[name] for name in model.input_spec}
-        values = [*own.values(), *(leaf.parameter(name) for leaf, name in self.slots.values())]
+        values = [*own.values(), *(leaf.parameter(name) for leaf, name in self.owners.values())]
         places = {(x.dtype, x.device.type) for x in values}
         if _transformed() or places not in ({(torch.float64, "cpu")}, {(torch.float32, "cpu")}):
             return type(model).evaluate(model, own)
@@ -147,7 +147,12 @@ class _Evaluation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        model, slots, kernel, data = ctx.owner.model, ctx.owner.slots, ctx.kernel, ctx.saved_tensors
+        model, owners, kernel, data = (
+            ctx.owner.model,
+            ctx.owner.owners,
+            ctx.kernel,
+            ctx.saved_tensors,
+        )
         seeds = {
             n: x for n, x in zip(kernel.output_names, cotangents, strict=True) if x is not None
         }
@@ -166,8 +171,8 @@ class _Evaluation(torch.autograd.Function):
         # The adjoint has no derivative of its own, and refuses to give a NaN.
         def loss(*free: Tensor) -> Tensor:
             typed = [like.like(x) for like, x in zip(ctx.values, free, strict=True)]
-            inputs, parameters = _named(typed, model.input_spec, slots)
-            outputs = _of_parameters(model, inputs, slots)(parameters)
+            inputs, parameters = _named(typed, model.input_spec, owners)
+            outputs = _of_parameters(model, inputs, owners)(parameters)
             return sum(((outputs[n].data * x).sum() for n, x in seeds.items()), torch.zeros(()))
 
         return None, None, None, *torch.func.grad(loss, tuple(range(len(data))))(*data)

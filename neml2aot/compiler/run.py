@@ -17,6 +17,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def silent(*_: object) -> None:
+    pass
+
+
 class Run(contextlib.ExitStack):
     """No job reads what another has put here. Leaving the context removes what is temporary."""
 
@@ -25,8 +29,8 @@ class Run(contextlib.ExitStack):
         work_dir: Path | None = None,
         *,
         planning: bool = False,
-        progress: Callable[[int, int, str], None] = lambda *_: None,
-        log: Callable[[str], None] = lambda _: None,
+        progress: Callable[[int, int, str], None] = silent,
+        log: Callable[[str], None] = silent,
     ) -> None:
         super().__init__()
         self.work_dir, self.planning, self.progress, self.log = work_dir, planning, progress, log

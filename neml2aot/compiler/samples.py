@@ -101,9 +101,9 @@ def _seeded(
     variable, lag = split_lag(name)
     share = 0.2 + 0.6 * torch.rand(example.shape, generator=generator, dtype=torch.float64)
     if variable in ("t", "time"):
-        return 4 - lag + share / 2
+        return 4 - lag + share / 2  # positive, and later than all of its history
     if variable == "T" or variable.endswith("temperature"):
-        return 500 + 100 * share
+        return 500 + 100 * share  # kelvin: at 0 a thermal law is singular
     # History is smaller than the present, as under a growing load.
     size = scale / (1 + 3 * lag)
     if isinstance(example, Scalar):

@@ -56,7 +56,9 @@ def _differences(
 def _conclude(driver: Driver, differences: Iterable[str]) -> bool:
     found = list(differences)
     if found:
-        lines = found[:_SHOWN] + [f"and {len(found) - _SHOWN} more"] * (len(found) > _SHOWN)
+        lines = found[:_SHOWN]
+        if len(found) > _SHOWN:
+            lines.append(f"and {len(found) - _SHOWN} more")
         raise CheckFailed("\n  ".join([str(driver.block.error("failed:")), *lines]))
     return True
 

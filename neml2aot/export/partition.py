@@ -67,9 +67,9 @@ def partition(model: Model) -> Partition:
     for step in steps:
         if isinstance(step.model, BatchReduction):
             (terms,), (reduced,) = step.reads.values(), step.writes.values()
-            for reader in (other for other in steps if reduced in other.reads.values()):
+            if readers := [other.model for other in steps if reduced in other.reads.values()]:
                 raise step.model.error(
-                    f"feeds [{reader.model.block.path}]. In a compiled model points are "
+                    f"feeds [{readers[0].block.path}]. In a compiled model points are "
                     "independent, so a reduction over them can only be an output."
                 )
             for name in (name for name, slot in outputs.items() if slot == reduced):

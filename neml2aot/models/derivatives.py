@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from neml2aot.errors import InputError, suggest
-from neml2aot.models.parameters import Slot, resolve_parameters
+from neml2aot.models.parameters import Owner, resolve_parameters
 from neml2aot.types import TensorWrapper
 from neml2aot.types.tensor import broadcast_shapes
 
@@ -125,14 +125,14 @@ def jvp(
 
 
 def _of_parameters(
-    model: Model, inputs: Values, slots: dict[str, Slot]
+    model: Model, inputs: Values, owners: dict[str, Owner]
 ) -> Callable[[Values], Values]:
     """The model as a function of some parameters."""
 
     def function(parameters: Values) -> Values:
         saved = []
         try:
-            for key, (leaf, name) in slots.items():
+            for key, (leaf, name) in owners.items():
                 table: Any = leaf._parameters if name in leaf._parameters else leaf._buffers
                 saved.append((table, name, table[name]))
                 table[name] = parameters[key].data
@@ -144,25 +144,25 @@ def _of_parameters(
     return function
 
 
-def _current(slots: dict[str, Slot]) -> Values:
-    return {key: leaf.parameter(name).detach() for key, (leaf, name) in slots.items()}
+def _current(owners: dict[str, Owner]) -> Values:
+    return {key: leaf.parameter(name).detach() for key, (leaf, name) in owners.items()}
 
 
 @torch.no_grad()
 def param_jacobian(
     model: Model, inputs: Mapping[str, Any], patterns: Sequence[str]
 ) -> tuple[Tensors, Blocks]:
-    values, slots = _typed(model, inputs), resolve_parameters(model, patterns)
-    return _blocks(_of_parameters(model, values, slots), _current(slots), values)
+    values, owners = _typed(model, inputs), resolve_parameters(model, patterns)
+    return _blocks(_of_parameters(model, values, owners), _current(owners), values)
 
 
 @torch.no_grad()
 def param_vjp(
     model: Model, inputs: Mapping[str, Any], cotangents: Mapping[str, Any], patterns: Sequence[str]
 ) -> Tensors:
-    values, slots = _typed(model, inputs), resolve_parameters(model, patterns)
+    values, owners = _typed(model, inputs), resolve_parameters(model, patterns)
     _check_names(cotangents, model.output_spec, "output")
-    function = _of_parameters(model, values, slots)
+    function = _of_parameters(model, values, owners)
 
     def loss(parameters: Values) -> torch.Tensor:
         outputs = function(parameters)
@@ -170,4 +170,4 @@ def param_vjp(
         terms = [_direction(n, w, outputs[n]) * outputs[n] for n, w in cotangents.items()]
         return sum((term.data.sum() for term in terms), torch.zeros(()))
 
-    return _raw(torch.func.grad(loss)(_current(slots))) if slots else {}
+    return _raw(torch.func.grad(loss)(_current(owners))) if owners else {}

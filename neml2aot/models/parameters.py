@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from neml2aot.models.leaf import Leaf
     from neml2aot.models.model import Model
 
-Slot = tuple["Leaf", str]
+# A parameter, as the leaf that holds it and its name there.
+Owner = tuple["Leaf", str]
 
 
-def _walk(model: Any, prefix: str = "", guesses: bool = False) -> Iterator[tuple[str, Slot, bool]]:
+def _walk(model: Any, prefix: str = "", guesses: bool = False) -> Iterator[tuple[str, Owner, bool]]:
     """Each path to each parameter, and whether it runs through a predictor."""
     for name in getattr(model, "parameter_layouts", ()):
         yield prefix + name, (model, name), guesses
@@ -25,33 +26,33 @@ def _walk(model: Any, prefix: str = "", guesses: bool = False) -> Iterator[tuple
         yield from _walk(child, f"{prefix}{step}.", guesses or is_predictor)
 
 
-def parameter_paths(model: Model) -> dict[str, Slot]:
+def parameter_paths(model: Model) -> dict[str, Owner]:
     """Each parameter once, under the first path that reaches it."""
-    names: dict[Slot, str] = {}
-    for path, slot, _ in _walk(model):
-        names.setdefault(slot, path)
-    return {path: slot for slot, path in names.items()}
+    names: dict[Owner, str] = {}
+    for path, owner, _ in _walk(model):
+        names.setdefault(owner, path)
+    return {path: owner for owner, path in names.items()}
 
 
-def parameter_spellings(model: Model) -> dict[str, Slot]:
+def parameter_spellings(model: Model) -> dict[str, Owner]:
     """Every path to each parameter, and `block.parameter` where that names only one."""
     short = defaultdict(list)
     for leaf, name in parameter_paths(model).values():
         short[f"{leaf.block.name}.{name}"].append((leaf, name))
-    paths = {path: slot for path, slot, _ in _walk(model)}
-    return {name: slots[0] for name, slots in short.items() if len(slots) == 1} | paths
+    paths = {path: owner for path, owner, _ in _walk(model)}
+    return {name: owners[0] for name, owners in short.items() if len(owners) == 1} | paths
 
 
-def resolve_parameters(model: Model, patterns: Iterable[str]) -> dict[str, Slot]:
+def resolve_parameters(model: Model, patterns: Iterable[str]) -> dict[str, Owner]:
     """The parameters that the patterns name, each once.
 
     A full path or `block.parameter` keeps its spelling. A wildcard gives canonical names, and
     skips what only a predictor uses, as no result depends on that.
     """
-    canonical = {slot: path for path, slot in parameter_paths(model).items()}
-    effective = {slot for _, slot, guesses in _walk(model) if not guesses}
+    canonical = {owner: path for path, owner in parameter_paths(model).items()}
+    effective = {owner for _, owner, guesses in _walk(model) if not guesses}
     known = parameter_spellings(model)
-    chosen: dict[Slot, str] = {}
+    chosen: dict[Owner, str] = {}
     for pattern in patterns:
         if pattern in known:
             earlier = chosen.get(known[pattern], pattern)
@@ -65,6 +66,6 @@ def resolve_parameters(model: Model, patterns: Iterable[str]) -> dict[str, Slot]
                 f"[{model.block.path}] has no parameter {pattern!r}. {suggest(pattern, known)}"
             )
         chosen |= {
-            slot: chosen.get(slot, path) for slot, path in canonical.items() if slot in matched
+            owner: chosen.get(owner, path) for owner, path in canonical.items() if owner in matched
         }
-    return {name: slot for slot, name in chosen.items()}
+    return {name: owner for owner, name in chosen.items()}

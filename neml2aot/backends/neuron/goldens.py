@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch.utils._pytree import tree_map_only
 
+# More are tried than kept, as float32 cannot do justice to some.
 _TRIED, _KEPT = 64, 16
 
 # Of a point's largest output. Rounding to float32 moves a golden by a hundredth of this at most.

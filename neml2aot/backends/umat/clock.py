@@ -11,20 +11,15 @@ import torch
 from neml2aot.backends.scalar.graph import Graph
 from neml2aot.backends.scalar.opcodes import OPCODES
 from neml2aot.backends.scalar.unroll import unroll
-from neml2aot.program import Forward, PointGraph, Program
+from neml2aot.program import PointGraph, Program
 from neml2aot.settings import split_lag
 
 
 def reads_clock(program: Program, time: str | None) -> bool:
     """False only if no result changes when `time` and all its history move by the same amount."""
     times = {port.slot for port in program.inputs if split_lag(port.slot)[0] == time}
-    graphs = []
-    for segment in program.segments:
-        if isinstance(segment, Forward):
-            graphs += [piece.graph for piece in segment.pieces]
-        else:
-            graphs += [*(piece.graph for piece in segment.predictor), segment.residual]
-    return any(_moves(program, graph, times) for graph in graphs if times & {*graph.reads})
+    graphs = [graph for graph in program.graphs() if times & {*graph.reads}]
+    return any(_moves(program, graph, times) for graph in graphs)
 
 
 def _moves(program: Program, graph: PointGraph, times: Collection[str]) -> bool:

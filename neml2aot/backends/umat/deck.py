@@ -18,7 +18,7 @@ def deck(program: Program, layout: Layout, loaded: LoadedModel) -> str:
     # A name may hold any character, so it appears only quoted and escaped, in a comment.
     lines = [f"** The UMAT of {program.name!a}. Copy these lines into the input deck."]
     lines += [f"** {role.replace('_', ' ')}: {name!a}" for role, name in layout.roles.items()]
-    # CalculiX hands a material to the UMAT by this prefix.
+    # CalculiX hands a material to the UMAT by this prefix. A name has at most 80 characters.
     lines.append(f"*MATERIAL, NAME=ABAQUS_{re.sub('[^A-Z0-9]', '_', program.name.upper())[:60]}")
     lines += _properties(program.parameters)
     if layout.state:
@@ -87,7 +87,7 @@ def _initial_value(entry: State, driver: TransientDriver) -> list[float]:
             f"gives {entry.variable!r} the sub-batch shape {tuple(given.sub_batch_shape)}, but it "
             f"is compiled with {port.sub_batch_shape}. Compile with --driver {driver.block.name}."
         ) from None
-    if port.kind == "SR2":
+    if port.kind == "SR2":  # from Mandel's 23 13 12 to the tensor components 12 13 23
         data = torch.cat([data[..., :3], data[..., 3:].flip(-1) * 0.5**0.5], -1)
     return data.flatten().tolist()
 
@@ -107,6 +107,7 @@ def _number(value: float) -> str:
 
 
 def _data_lines(words: Iterable[str]) -> Iterator[str]:
+    """The format has eight numbers to a line."""
     rest = iter(words)
     while line := list(itertools.islice(rest, 8)):
         yield ", ".join(line)

@@ -72,8 +72,8 @@ def lay_out(program: Program) -> Layout:
     follows a renamed variable."""
     outputs = {port.source_name: port for port in program.outputs}
     reads = {split_lag(port.slot): port for port in program.inputs}
-    for port in (port for port in program.outputs if port.reduction):
-        raise _refuse(program, f"reduces {port.name!r} over points, but a UMAT sees one at a time")
+    if reduced := [port.name for port in program.outputs if port.reduction]:
+        raise _refuse(program, f"reduces {reduced[0]!r} over points, but a UMAT sees one at a time")
     by_age = sorted(reads.items(), key=lambda item: -item[0][1])
     givens = {variable: port for (variable, _), port in by_age if variable not in outputs}
     roles = _find_roles(program, outputs, givens)

@@ -22,11 +22,11 @@ def replay(factory: InputFile, path: str) -> None:
     model = wrap(factory.get_model(point.model))
     if point.inputs.keys() != model.input_spec.keys():
         raise model.error(f"reads {list(model.input_spec)}, but {path} has {list(point.inputs)}")
-    slots = parameter_spellings(model)
+    owners = parameter_spellings(model)
     for name, value in point.parameters.items():
-        if name not in slots:
-            raise model.error(f"has no parameter {name!r}, as {path} has. {suggest(name, slots)}")
-        leaf, attribute = slots[name]
+        if name not in owners:
+            raise model.error(f"has no parameter {name!r}, as {path} has. {suggest(name, owners)}")
+        leaf, attribute = owners[name]
         leaf._parameters[attribute] = torch.nn.Parameter(value)
     saved = [*point.inputs.values(), *point.parameters.values()][0].dtype
     dtype = getattr(torch, factory.dtype) if factory.dtype else saved
@@ -44,8 +44,8 @@ def replay(factory: InputFile, path: str) -> None:
     with torch.no_grad():
         outputs = model.evaluate(inputs)
     _show("The eager model gives:", outputs)
-    for name in (name for name, y in outputs.items() if not y.data.isfinite().all()):
-        raise model.error(f"gives {name!r} a value that is not finite")
+    if spoilt := [name for name, y in outputs.items() if not y.data.isfinite().all()]:
+        raise model.error(f"gives {spoilt[0]!r} a value that is not finite")
 
 
 def _show(title: str, values: Values) -> None:
