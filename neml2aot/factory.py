@@ -8,6 +8,7 @@ from typing import Any
 
 from neml2aot.errors import InputError, suggest
 from neml2aot.inputs.document import Block, Document, Field
+from neml2aot.inputs.old_tensors import tensor_hint
 from neml2aot.schema import REGISTRY
 from neml2aot.settings import Settings
 from neml2aot.types import TensorWrapper
@@ -21,6 +22,11 @@ class Factory:
         self.document = document
         self._built: dict[tuple[str, str], Any] = {}
         self._building: list[Block] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a model does not carry the results of its drivers along."""
+        built = {key: value for key, value in self._built.items() if key[0] != "Drivers"}
+        return vars(self) | {"_built": built}
 
     @cached_property
     def settings(self) -> Settings:
@@ -88,7 +94,10 @@ class Factory:
         name = block.fields["type"].text.strip()
         if name not in REGISTRY:
             valid = [key for key, cls in REGISTRY.items() if section == cls.SECTION]
-            raise block.fields["type"].error(f"unknown type {name!r}. {suggest(name, valid)}")
+            hint = tensor_hint(name, block) if section == "Tensors" else None
+            raise block.fields["type"].error(
+                f"unknown type {name!r}. {hint or suggest(name, valid)}"
+            )
         if section != REGISTRY[name].SECTION:
             raise block.fields["type"].error(f"{name} belongs in [{REGISTRY[name].SECTION}]")
         self._building.append(block)
