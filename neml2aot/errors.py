@@ -53,6 +53,10 @@ class ConvergenceError(Error, RuntimeError):
         self.point.save(path)
 
 
+class ZeroInputWarning(UserWarning):
+    """Nothing provides an input of a model that is stepped through time, so it is zero."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid names nearest to a wrong one."""
     names = sorted(set(valid))

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from neml2aot.aoti.model import Model
 from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent
+from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
 from neml2aot.settings import split_lag
 
@@ -69,6 +70,7 @@ class Module(nn.Module):
         self.compiled: Model = (
             Model(artifact, **options) if is_path else getattr(artifact, "compiled", artifact)  # type: ignore[arg-type]
         )
+        self._told: set[str] = set()
         self._slots: dict[str, tuple[nn.Module, str]] = {}
         for name, value in self.compiled.named_parameters().items():
             owner: Any = self
@@ -131,6 +133,8 @@ class Module(nn.Module):
             raise InputError(f"each history needs the same number of steps, 2 or more: {counts}")
         if free and not (strain in model.input_names and stress in model.output_names):
             raise InputError(f"mixed control needs the input {strain!r} and the output {stress!r}")
+        absent = unprovided(model.input_names, model.output_names, [*given, *[strain] * bool(free)])
+        warn_of_zeros(absent, self._told, "history", "Add one to `prescribed`, even if it is 0.")
         sources = {}
         for name in model.input_names:
             variable, lag = split_lag(name)

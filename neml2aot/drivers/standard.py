@@ -41,6 +41,7 @@ class StandardTest(TransientDriver):
     stress = Option(str, doc="The model's stress output, if its name does not tell.", default="")
 
     control: Any
+    how_to_give = "Give one with --hold NAME=VALUE, or prescribed_<Type>_names and _values."
 
     def path(self) -> tuple[Tensor, Tensor]:
         """The times, and the load at each as a share of the amplitude."""

@@ -9,6 +9,7 @@ import torch
 
 from neml2aot.drivers.driver import Driver, Progress, Values, is_compiled, place, typed_options
 from neml2aot.drivers.results import destination, write_results
+from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.settings import EVERY_INPUT, split_lag
@@ -24,6 +25,8 @@ class TransientDriver(Driver, _Initial, _Prescribed):
 
     Step 0 holds the initial conditions. An input that nothing provides is zero.
     """
+
+    how_to_give = "Give one with prescribed_<Type>_names and _values, even if it is 0."
 
     model = Dependency("Models", doc="The model to run.")
     prescribed_time = Option(str, doc="A Scalar tensor whose first axis is the step.")
@@ -53,6 +56,7 @@ class TransientDriver(Driver, _Initial, _Prescribed):
         ):
             raise self.error(f"the model reads 't', not {self.time!r}", "time")
         self._check_declared_shapes()
+        self._told: set[str] = set()
         self.result_in: list[Values] = []
         self.result_out: list[Values] = []
 
@@ -89,6 +93,9 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     def run(self, progress: Progress | None = None) -> bool:
         path = self._destination()
         self.result_in, self.result_out = [], []
+        zeros = unprovided(self.model.input_spec, self.model.output_spec, self.prescribed)
+        who = f"{self.block.location}: [{self.block.path}]"
+        warn_of_zeros(zeros, self._told, who, self.how_to_give)
         try:
             self._advance(progress)
         finally:
