@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import typing
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, SupportsIndex, TypeVar
 
 from neml2aot.errors import InputError, suggest
 from neml2aot.inputs.document import Block, Field
@@ -173,6 +174,13 @@ class Component:
             declaration.bind(self)
         self.setup()
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A type that `variants` or an extension file has made is found by its registered name."""
+        cls, reduced = type(self), super().__reduce_ex__(2)
+        if REGISTRY.get(cls.__name__) is not cls:
+            return reduced
+        return _blank, (cls.__module__, cls.__name__), *reduced[2:]
+
     def setup(self) -> None:
         """Runs once the options are read: check them against each other, derive what follows."""
 
@@ -189,6 +197,12 @@ class Component:
         if option in self.block.fields:
             return self.block.fields[option].error(message)
         return self.block.error(f"{type(self).__name__} {message}")
+
+
+def _blank(module: str, name: str) -> Component:
+    if name not in REGISTRY:
+        importlib.import_module(module)
+    return object.__new__(REGISTRY[name])
 
 
 def register(cls: C) -> C:

@@ -6,6 +6,7 @@
 #include "dlpack.h"
 #include "neml2aot/detail/cpu.h"
 #include "neml2aot/detail/frontend.h"
+#include "slices.h"
 
 namespace py = pybind11;
 using namespace neml2aot;
@@ -30,16 +31,47 @@ std::unique_ptr<char[]> allocate(size_t size) {
   return bytes;
 }
 
+void check_signals() {
+  const py::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals())
+    throw py::error_already_set();
+}
+
 struct TorchOps {
   using Tensor = py::object;
 
   py::object prototype; // an empty tensor with the dtype and device of every argument
+  const Slicer* slicer; // null for graphs, which return to Python all the time
   py::type tensor_type = py::module_::import("torch").attr("Tensor");
   const dlpack::Exchange& exchange =
       *py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
   dlpack::Tensor wanted = view(prototype);
   py::object device = prototype.attr("device");
   bool on_cpu = prototype.attr("is_cpu").cast<bool>();
+  py::object is_lazy[2] = {tensor_type.attr("is_neg"), tensor_type.attr("_is_zerotensor")};
+  py::object dispatch = tensor_type.attr("__torch_dispatch__");
+
+  /// Makes each tensor's memory hold its values. DLPack knows nothing of lazy signs and zeros.
+  void resolve(std::map<std::string, Tensor>& values) const {
+    for (auto& [name, tensor] : values) {
+      if (!py::type::of(tensor).is(tensor_type)) {
+        if (!py::isinstance(tensor, tensor_type))
+          continue;
+        if (!dispatch.is(py::type::of(tensor).attr("__torch_dispatch__")))
+          detail::refuse(py::str("'{}' is a {}, whose memory need not hold its values")
+                             .format(name, py::type::of(tensor).attr("__name__")));
+      }
+      for (const py::object& test : is_lazy) {
+        // Not test(tensor), whose tuple would show in the time of a small call.
+        const auto lazy =
+            py::reinterpret_steal<py::object>(PyObject_CallOneArg(test.ptr(), tensor.ptr()));
+        if (!lazy)
+          throw py::error_already_set();
+        if (lazy.ptr() == Py_True)
+          tensor = tensor.attr("clone")();
+      }
+    }
+  }
 
   /// Empty if the tensor has no plain memory, as a sparse one.
   dlpack::Tensor view(const Tensor& tensor) const {
@@ -108,7 +140,12 @@ struct TorchOps {
       call.stream = PyLong_AsVoidPtr(stream.attr("cuda_stream").ptr());
     }
     const py::gil_scoped_release release;
-    return neml2aot_evaluate(model, &call, error);
+    const int code = on_cpu && slicer ? slicer->evaluate(model, call, error, check_signals)
+                                      : neml2aot_evaluate(model, &call, error);
+    // An executor that Ctrl-C has ended reports an error, which the interrupt takes the place of.
+    if (code)
+      check_signals();
+    return code;
   }
 };
 
@@ -127,10 +164,11 @@ struct Executor {
       body();
       return 0;
     } catch (py::error_already_set& exception) {
-      if (exception.matches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
       const std::string message = py::str(exception.value());
       std::snprintf(error->message, sizeof error->message, "%s", message.c_str());
+      // Last, since any call into Python would take the interrupt.
+      if (exception.matches(PyExc_KeyboardInterrupt))
+        PyErr_SetInterrupt();
       return 1;
     }
   }
@@ -170,14 +208,20 @@ public:
       : executor_{std::move(executor)},
         model(path, {0, text(device), text(dtype), text(engine), &executor_.table, nullptr}) {
     executor_.item_size = model.property("dtype") == "float32" ? 4 : 8;
+    if (model.property("engine") == "kernel")
+      slicer_.emplace(executor_.item_size);
   }
 
-  void bind(py::object prototype) { ops_.emplace(TorchOps{std::move(prototype)}); }
+  void bind(py::object prototype) {
+    ops_.emplace(TorchOps{std::move(prototype), slicer_ ? &*slicer_ : nullptr});
+  }
 
   /// Returns the outputs, the results in the order of the mode, and None or a failure.
-  py::tuple evaluate(int32_t mode, const Evaluation::Map& inputs, const Evaluation::Map& parameters,
-                     const Evaluation::Map& overrides, const Evaluation::Map& seeds, int threads,
+  py::tuple evaluate(int32_t mode, Evaluation::Map inputs, Evaluation::Map parameters,
+                     Evaluation::Map overrides, Evaluation::Map seeds, int threads,
                      bool input_gradients) const {
+    for (auto* values : {&inputs, &parameters, &overrides, &seeds})
+      ops_.value().resolve(*values);
     const Evaluation done(model, ops_.value(), mode, inputs, parameters, overrides, seeds, threads,
                           input_gradients);
     py::object failure = py::none();
@@ -190,6 +234,7 @@ private:
   static const char* text(const Text& value) { return value ? value->c_str() : nullptr; }
 
   Executor executor_;
+  std::optional<Slicer> slicer_;
   std::optional<TorchOps> ops_;
 
 public:

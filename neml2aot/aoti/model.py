@@ -13,7 +13,7 @@ import torch
 
 from neml2aot import _runtime
 from neml2aot.aoti.executors import ThroughHost, executor_for, tensor_device
-from neml2aot.errors import ConvergenceError, InputError, suggest
+from neml2aot.errors import ArtifactError, ConvergenceError, InputError, suggest
 from neml2aot.models.failure import Batched, FailedPoint
 from neml2aot.types import TensorWrapper
 
@@ -51,6 +51,8 @@ class Model:
             os.fsencode(artifact_root), place, precision, engine, executor_for(place, engine)
         )
         self.threads = threads
+        self._path, self._place = os.path.abspath(artifact_root), place
+        self._solver_options: dict[str, float] = {}
         self.engine = self._runtime.property("engine")
         self.metadata = metadata = json.loads(self._runtime.property("metadata"))
         self.dtype: torch.dtype = getattr(torch, self._runtime.property("dtype"))
@@ -75,6 +77,19 @@ class Model:
             )
             for port in parameters
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_runtime"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy loads the artifact again, and keeps the parameters and solver settings."""
+        path = state["_path"]
+        Model.__init__(self, path, state["_place"], state["dtype"], engine=state["engine"])
+        if self.metadata != state["metadata"]:
+            raise ArtifactError(f"{path} has been compiled again, so it is not the model to copy")
+        vars(self).update(state)
+        for name, value in self._solver_options.items():
+            self._runtime.set_solver_option(name, value)
 
     def forward(self, inputs: Arrays, param_overrides: Arrays | None = None) -> Results:
         """The outputs. `param_overrides` replace promoted parameters for this call only."""
@@ -133,7 +148,10 @@ class Model:
 
     def save_parameters(self, path: str | os.PathLike[str]) -> None:
         """Write the promoted parameters as a safetensors file."""
-        values = {name: x.detach().cpu().contiguous() for name, x in self._parameters.items()}
+        values = {
+            name: x.detach().cpu().resolve_neg().contiguous()
+            for name, x in self._parameters.items()
+        }
         with open(path, "wb") as file:
             file.write(safetensors.torch.save(values))
 
@@ -171,6 +189,7 @@ class Model:
         for name, value in options.items():
             if value is not None:
                 self._runtime.set_solver_option(name, value)
+                self._solver_options[name] = value
 
     def _checked_parameter(self, name: str, value: Any) -> torch.Tensor:
         if name not in self._shapes:
@@ -192,6 +211,8 @@ class Model:
             return value
         if isinstance(value, TensorWrapper):
             return value.data
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+            raise InputError(f"{name!r} has masked entries. Fill them, or leave those points out.")
         try:
             if isinstance(value, np.ndarray):
                 shareable = value.flags.writeable and min(value.strides, default=0) >= 0

@@ -1,5 +1,9 @@
 """Shapes, names, parameters and mistakes in calls, on linear elasticity and its closed form."""
 
+import copy
+import pickle
+import signal
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +11,7 @@ from engines.agreement import assert_close
 from support import HIT, compiled
 
 from neml2aot import ConvergenceError, InputError, aoti
+from neml2aot.aoti.executors import Pt2Executor
 
 SOURCE = HIT / "elasticity.i"
 E, NU = "elasticity.E", "elasticity.nu"
@@ -64,6 +69,8 @@ STRAINS = {
     "every other": random(18, 12)[::2, ::2],
     "offset": random(11, 9)[2:, 1:7],
     "expanded": random(3, 1, 6).expand(3, 5, 6),
+    "lazily negated": torch.complex(random(9, 6), random(9, 6)).conj().imag,
+    "lazily zero": torch._efficientzerotensor(9, 6, dtype=torch.float64)[2:],
     "expanded components": random(9, 1).expand(9, 6),
 }
 
@@ -189,3 +196,54 @@ def test_a_constant_block_of_a_large_batch(model, bad):
     good = torch.arange(1000) != bad
     assert torch.equal(caught.value.converged_mask, good)
     assert torch.equal(caught.value.outputs["stress"][good], outputs["stress"][good])
+
+
+def test_lazy_negation_is_seen_in_every_argument(model):
+    def lazy(x):
+        return torch._neg_view(-torch.as_tensor(x, dtype=torch.float64))
+
+    strain, seed = random(5, 6), 1 + random(5, 6)
+    assert_exact(model.forward({"strain": strain}, {E: lazy(7.0)})["stress"], stress(strain, 7))
+    assert_exact(model.jvp({"strain": strain}, {"strain": lazy(seed)})[1]["stress"], stress(seed))
+    gradient = model.param_vjp({"strain": strain}, {"stress": lazy(seed)})[E]
+    assert_exact(gradient, (seed * stress(strain, 1)).sum())
+    model.set_parameter(E, lazy(8.0))
+    assert_exact(model.forward({"strain": strain})["stress"], stress(strain, 8))
+    model.named_parameters()[E] = lazy(9.0)
+    assert_exact(model.forward({"strain": strain})["stress"], stress(strain, 9))
+
+
+def test_memory_that_does_not_hold_the_values_is_refused(model):
+    class Doubled(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise NotImplementedError
+
+    strain = random(5, 6)
+    masked = np.ma.masked_greater(strain.numpy(), 0.5)
+    for value in (torch.Tensor._make_subclass(Doubled, strain), masked):
+        with pytest.raises(InputError, match="'strain'"):
+            model.forward({"strain": value})
+    assert_exact(model.forward({"strain": torch.nn.Parameter(strain)})["stress"], stress(strain))
+
+
+@pytest.mark.parametrize("twin_of", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copy_has_parameters_of_its_own(model, twin_of):
+    strain, module = random(5, 6), aoti.Module(model)
+    twin, module_twin = twin_of(model), twin_of(module)
+    with torch.no_grad():
+        model.named_parameters()[E] *= 2
+        module.get_parameter(E).mul_(3)
+    assert twin.engine == model.engine
+    assert_exact(twin.forward({"strain": strain})["stress"], stress(strain))
+    module_twin({"strain": strain})["stress"].sum().backward()
+    assert_exact(module_twin.get_parameter(E).grad, stress(strain, 1).sum())
+    assert module_twin.get_parameter(E) == 1000 and module.get_parameter(E).grad is None
+
+
+def test_interrupt_within_a_graph_stays_an_interrupt(artifact, engine, monkeypatch):
+    if engine == "kernel":
+        pytest.skip("a kernel runs no Python")
+    monkeypatch.setattr(Pt2Executor, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        aoti.Model(artifact).forward({"strain": random(6)})

@@ -38,6 +38,9 @@ struct TensorOps {
     if (tensor.device() != device)
       refuse(c10::str("'", name, "' has the device ", tensor.device(), ", but the model needs ",
                       device));
+    if (tensor.is_neg() || tensor._is_zerotensor())
+      refuse(
+          c10::str("'", name, "' is a lazy view, whose memory lacks its values. Pass a clone()."));
     return {data(tensor), std::move(shape), tensor.strides().vec()};
   }
 
