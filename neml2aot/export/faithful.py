@@ -60,8 +60,13 @@ def _check(law: Model, examples: Values) -> None:
     points = list(_points(stand_ins))
     expected = [_sample(eager, point) for point in points]
     _refuse_faults(law)
-    # Torch's decompositions are left out, so that sound laws agree to round-off and at kinks.
-    graph = trace(eager, *(x.clone() for x in stand_ins), decompose=False)
+    try:
+        # Torch's decompositions are left out, so that sound laws agree to round-off and at kinks.
+        graph = trace(eager, *(x.clone() for x in stand_ins), decompose=False)
+    except InputError as error:
+        if "out of a tracing tensor" not in str(error):
+            raise
+        raise _refusal(law, "needs a tensor as a Python number, as for an index", BRANCH) from error
     _refuse_operations(law, graph)
     values = (node.meta.get("val") for node in graph.graph.nodes)
     is_single = any(getattr(x, "dtype", None) is torch.float32 for x in values)

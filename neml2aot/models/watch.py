@@ -31,6 +31,7 @@ ENERGY = "Write torch.func.grad(energy)(x.data), or give the energy to a Normali
 
 _EXITS = {"numpy", "__array__", "__dlpack__", "tolist", "item", "__float__", "__complex__"}
 _DECISIONS = {"__bool__", "__int__", "__index__", "is_nonzero", "equal", "allclose"}
+_COPIES = {"tensor", "new_tensor", "scalar_tensor", "full", "full_like", "new_full"}
 _CUTS = (Tensor.detach, torch.detach, Tensor.data.__get__)  # type: ignore[attr-defined]
 # Only the shape and type of their other arguments matter.
 _CONFORM = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
@@ -171,7 +172,7 @@ class _Watch(TorchFunctionMode):
             self.note(f"takes a value out of torch, by {name.strip('_')}()", IN_TORCH, sources)
         elif name in _EXITS | _DECISIONS:
             self.note("decides in Python by a value", BRANCH, sources, loses_slope=False)
-        elif name in ("tensor", "new_tensor") or (
+        elif name in _COPIES or (
             name in ("as_tensor", "asarray") and args and not isinstance(args[0], Tensor)
         ):
             self.note(f"copies values as plain numbers, by {name}()", IN_TORCH, sources)

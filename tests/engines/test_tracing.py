@@ -79,6 +79,8 @@ LOSE_THE_SLOPE = {
 REFUSED = LOSE_THE_SLOPE | {
     "branch": (lambda law, x: x**3 if x > -1e20 else x, "where"),
     "mask": (lambda law, x: x[None][x[None] > 0].sum(), "size depends"),
+    "index": (lambda law, x: law.table[(x > 1).long()] * x, "Python number"),
+    "filled": (lambda law, x: torch.full_like(x, x.detach()), "plain numbers"),
     "peak": (peak, "name~1"),
     "first": (lambda law, x: x - vars(law).setdefault("first", x), "name~1"),
     "first_number": (lambda law, x: x - (law.k or vars(law).update(k=float(x)) or 0), "of torch"),
