@@ -168,7 +168,7 @@ class Component:
                     f"{field.location}: [{block.path}] {type(self).__name__} has no option "
                     f"{name!r}. {suggest(name, known)}"
                 )
-        for child in block.children.values():
+        if child := next(iter(block.children.values()), None):
             raise child.error(f"lies inside [{block.path}]. Is a closing [] missing?")
         for declaration in self.declarations.values():
             declaration.bind(self)

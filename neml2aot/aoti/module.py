@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,42 +15,60 @@ from neml2aot.aoti.model import Model
 from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
-from neml2aot.settings import split_lag
+from neml2aot.program.state import State
 
 Tensors = dict[str, Tensor]
 
 
-class _Evaluation(torch.autograd.Function):
-    """From the inputs and then the parameters, in the model's order, to its outputs."""
+class Evaluation(torch.autograd.Function):
+    """From the inputs and then the parameters, in the model's order, to its outputs.
+
+    The adjoint has no derivative of its own, and refuses to give a NaN. `eager`, if given, finds
+    the gradients in those two cases, from the outputs' seeds and the values."""
 
     @staticmethod
-    def forward(ctx: Any, model: Model, *values: Tensor) -> tuple[Tensor, ...]:
-        ctx.model = model
+    def forward(
+        ctx: Any, model: Model, eager: Callable[..., Sequence[Tensor]] | None, *values: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.model, ctx.eager = model, eager
         ctx.save_for_backward(*values)
         ctx.set_materialize_grads(False)
         return tuple(model.forward(*_split(model, values)).values())
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        model, needed = ctx.model, ctx.needs_input_grad[1:]
-        inputs, parameters = _split(model, ctx.saved_tensors)
-        seeds = {n: x for n, x in zip(model.output_names, cotangents, strict=True) if x is not None}
-        if not seeds:
-            return (None,) * len(ctx.needs_input_grad)
-        found: Sequence[Tensors] = ({}, {})
-        if any(needed[: len(inputs)]) and model.metadata["derivatives"]:
-            found = model._vjp(inputs, seeds, parameters)
-        elif model.metadata["parameter_derivatives"]:
-            found = ({}, model.param_vjp(inputs, seeds, parameters))
-        gradients = [*map(found[0].get, inputs), *map(found[1].get, parameters)]
-        for name, gradient, need in zip((*inputs, *parameters), gradients, needed, strict=True):
-            if need and gradient is None:
-                raise InputError(
-                    f"a derivative by {name!r} was not compiled. Add -d :{name}, or -d for all; "
-                    "or hold it fixed with requires_grad_(False)."
-                )
-        return None, *(x if need else None for x, need in zip(gradients, needed, strict=True))
+        if ctx.eager is None:
+            return None, None, *_adjoint(ctx, *cotangents)
+        if not torch.is_grad_enabled():
+            with contextlib.suppress(ConvergenceError):
+                return None, None, *_adjoint(ctx, *cotangents)
+        return None, None, *ctx.eager(_seeds(ctx.model, cotangents), ctx.saved_tensors)
+
+
+@once_differentiable
+def _adjoint(ctx: Any, *cotangents: Any) -> Any:
+    model, needed = ctx.model, ctx.needs_input_grad[2:]
+    inputs, parameters = _split(model, ctx.saved_tensors)
+    seeds = _seeds(model, cotangents)
+    if not seeds:
+        return (None,) * len(needed)
+    found: Sequence[Tensors] = ({}, {})
+    if any(needed[: len(inputs)]) and model.metadata["derivatives"]:
+        found = model._vjp(inputs, seeds, parameters)
+    elif model.metadata["parameter_derivatives"]:
+        found = ({}, model.param_vjp(inputs, seeds, parameters))
+    gradients = [*map(found[0].get, inputs), *map(found[1].get, parameters)]
+    for name, gradient, need in zip((*inputs, *parameters), gradients, needed, strict=True):
+        if need and gradient is None:
+            raise InputError(
+                f"a derivative by {name!r} was not compiled. Add -d :{name}, or -d for all; "
+                "or hold it fixed with requires_grad_(False)."
+            )
+    return tuple(x if need else None for x, need in zip(gradients, needed, strict=True))
+
+
+def _seeds(model: Model, cotangents: Sequence[Tensor | None]) -> Tensors:
+    return {n: x for n, x in zip(model.output_names, cotangents, strict=True) if x is not None}
 
 
 def _split(model: Model, values: Sequence[Tensor]) -> tuple[Tensors, Tensors]:
@@ -71,7 +90,7 @@ class Module(nn.Module):
             Model(artifact, **options) if is_path else getattr(artifact, "compiled", artifact)  # type: ignore[arg-type]
         )
         self._told: set[str] = set()
-        self._slots: dict[str, tuple[nn.Module, str]] = {}
+        self._owners: dict[str, tuple[nn.Module, str]] = {}
         for name, value in self.compiled.named_parameters().items():
             owner: Any = self
             *path, last = name.split(".")
@@ -79,20 +98,21 @@ class Module(nn.Module):
             for step in path:
                 owner = owner._modules.setdefault(step, nn.Module())
             owner._parameters[last] = nn.Parameter(value.clone())
-            self._slots[name] = owner, last
+            self._owners[name] = owner, last
 
     def _values(self) -> Tensors:
         # A parametrization takes the parameter out of the table, and leaves a property.
         return {
             name: owner._parameters[last] if last in owner._parameters else getattr(owner, last)  # type: ignore[misc]
-            for name, (owner, last) in self._slots.items()
+            for name, (owner, last) in self._owners.items()
         }
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensors:
         return self._step(self._tensors(inputs, self.compiled.input_names), self._values())
 
     def _tensors(self, values: Mapping[str, Any], valid: Sequence[str]) -> Tensors:
-        for name in values.keys() - valid:
+        if unknown := values.keys() - valid:
+            name = min(unknown)
             raise InputError(f"the model has no {name!r} to give. {suggest(name, valid)}")
         return {name: self.compiled._tensor(name, x) for name, x in values.items()}
 
@@ -102,7 +122,7 @@ class Module(nn.Module):
             ordered = [inputs[name] for name in model.input_names]
         except KeyError as error:
             raise InputError(f"no value was given for {error}") from None
-        outputs = _Evaluation.apply(model, *ordered, *parameters.values())
+        outputs = Evaluation.apply(model, None, *ordered, *parameters.values())
         return dict(zip(model.output_names, outputs, strict=True))
 
     def history(
@@ -127,26 +147,24 @@ class Module(nn.Module):
             ).to(model.device)
             for port in (*model.metadata["inputs"], *model.metadata["outputs"])
         }
-        given = self._tensors(prescribed, model.input_names + [stress] * bool(free))
+        goals, solved = ([stress], [strain]) if free else ([], [])
+        given = self._tensors(prescribed, model.input_names + goals)
         counts = {name: len(x) if x.ndim > zeros[name].ndim else 0 for name, x in given.items()}
         if len(set(counts.values())) != 1 or min(counts.values()) < 2:
             raise InputError(f"each history needs the same number of steps, 2 or more: {counts}")
         if free and not (strain in model.input_names and stress in model.output_names):
             raise InputError(f"mixed control needs the input {strain!r} and the output {stress!r}")
-        absent = unprovided(model.input_names, model.output_names, [*given, *[strain] * bool(free)])
+        absent = unprovided(model.input_names, model.output_names, [*given, *solved])
         warn_of_zeros(absent, self._told, "history", "Add one to `prescribed`, even if it is 0.")
-        sources = {}
-        for name in model.input_names:
-            variable, lag = split_lag(name)
-            sources[name] = f"{variable}~{lag - 1}" if lag > 1 else variable if lag else None
 
         rows = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
         states = [zeros | rows[0] | self._tensors(initial or {}, list(zeros))]
-        parameters = self._values()
+        parameters, state, history = self._values(), State(model.input_names), Tensors()
         for row in rows[1:]:
             last = states[-1]
-            inputs = {name: last.get(source or "", zeros[name]) for name, source in sources.items()}
-            inputs |= {name: x for name, x in row.items() if name in sources}
+            history = state.after(history | last)
+            known = zeros | history | row
+            inputs = {name: known[name] for name in model.input_names}
             try:
                 if free:
                     goal = row.get(stress, zeros[stress])
@@ -158,8 +176,8 @@ class Module(nn.Module):
                 error.args = (f"step {len(states)} of {len(rows) - 1}: {error}",)
                 raise
         return {
-            name: torch.stack(torch.broadcast_tensors(*(state[name] for state in states)))
-            for name in model.output_names + [strain] * bool(free)
+            name: torch.stack(torch.broadcast_tensors(*(values[name] for values in states)))
+            for name in model.output_names + solved
         }
 
     def _balanced(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from neml2aot import aoti
+from neml2aot.aoti.module import Evaluation
 from neml2aot.compiler.build import build
 from neml2aot.compiler.driver import export, plan_builds
 from neml2aot.compiler.options import Options
@@ -96,8 +97,9 @@ class _Kernels:
         if key not in self.kernels:
             self.kernels[key] = self._build(own, values[0].dtype)
         if kernel := self.kernels[key]:
+            eager = functools.partial(self._eager_gradients, values)
             try:
-                results = _Evaluation.apply(self, kernel, values, *(x.data for x in values))
+                results = Evaluation.apply(kernel, eager, *(x.data for x in values))
             except ConvergenceError:
                 # The eager model decides what is an error, and what is just NaN.
                 pass
@@ -106,6 +108,20 @@ class _Kernels:
                 items = zip(kernel.output_names, results, ranks, strict=True)
                 return {name: model.output_spec[name].wrap(y, rank) for name, y, rank in items}
         return type(model).evaluate(model, own)
+
+    def _eager_gradients(
+        self, examples: list[TensorWrapper], seeds: dict[str, Tensor], data: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """`data` and its `examples` hold the model's inputs, and then its parameters."""
+
+        def loss(*free: Tensor) -> Tensor:
+            typed = (example.like(x) for example, x in zip(examples, free, strict=True))
+            inputs = {name: next(typed) for name in self.model.input_spec}
+            parameters = dict(zip(self.owners, typed, strict=True))
+            outputs = _of_parameters(self.model, inputs, self.owners)(parameters)
+            return sum(((outputs[n].data * x).sum() for n, x in seeds.items()), torch.zeros(()))
+
+        return torch.func.grad(loss, tuple(range(len(data))))(*data)
 
     def _build(self, inputs: Values, dtype: torch.dtype) -> aoti.Model | None:
         document = self.model.factory.document
@@ -130,54 +146,3 @@ class _Kernels:
             return None
         with artifact.temporary_folder() as folder:
             return aoti.Model(folder)
-
-
-class _Evaluation(torch.autograd.Function):
-    """`data` holds the tensors of `values`: the model's inputs, and then its parameters."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, owner: _Kernels, kernel: aoti.Model, values: list[TensorWrapper], *data: Tensor
-    ) -> tuple[Tensor, ...]:
-        ctx.owner, ctx.kernel, ctx.values = owner, kernel, values
-        ctx.save_for_backward(*data)
-        ctx.set_materialize_grads(False)
-        groups = _named(data, owner.model.input_spec, kernel.parameter_base_shapes)
-        return tuple(kernel.forward(*groups).values())
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> Any:
-        model, owners, kernel, data = (
-            ctx.owner.model,
-            ctx.owner.owners,
-            ctx.kernel,
-            ctx.saved_tensors,
-        )
-        seeds = {
-            n: x for n, x in zip(kernel.output_names, cotangents, strict=True) if x is not None
-        }
-        if not torch.is_grad_enabled():
-            inputs, parameters = _named(data, model.input_spec, kernel.parameter_base_shapes)
-            with contextlib.suppress(ConvergenceError):
-                by_input, by_parameter = kernel._vjp(inputs, seeds, parameters)
-                return (
-                    None,
-                    None,
-                    None,
-                    *map(by_input.get, inputs),
-                    *map(by_parameter.get, parameters),
-                )
-
-        # The adjoint has no derivative of its own, and refuses to give a NaN.
-        def loss(*free: Tensor) -> Tensor:
-            typed = [like.like(x) for like, x in zip(ctx.values, free, strict=True)]
-            inputs, parameters = _named(typed, model.input_spec, owners)
-            outputs = _of_parameters(model, inputs, owners)(parameters)
-            return sum(((outputs[n].data * x).sum() for n, x in seeds.items()), torch.zeros(()))
-
-        return None, None, None, *torch.func.grad(loss, tuple(range(len(data))))(*data)
-
-
-def _named(values: Sequence[T], *groups: Iterable[str]) -> list[dict[str, T]]:
-    rest = iter(values)
-    return [{name: next(rest) for name in names} for names in groups]

@@ -11,6 +11,7 @@ from neml2aot.drivers.driver import Driver, Progress, Values, is_compiled, place
 from neml2aot.drivers.results import destination, write_results
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
+from neml2aot.program.state import State
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.settings import EVERY_INPUT, split_lag
 from neml2aot.types import Scalar, TensorWrapper
@@ -74,9 +75,8 @@ class TransientDriver(Driver, _Initial, _Prescribed):
         settings = self.factory.settings
         known = {EVERY_INPUT, *_variables(self.model)}
         # A compiled model hides its inner variables, and the compile has checked the names.
-        for name in (
-            [] if is_compiled(self.model) else sorted(settings.example_shapes.keys() - known)
-        ):
+        if not is_compiled(self.model) and (unknown := settings.example_shapes.keys() - known):
+            name = min(unknown)
             raise self.error(
                 f"runs a model with no {name!r}, which [Settings] names. {suggest(name, known)}"
             )
@@ -113,6 +113,7 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     def _advance(self, progress: Progress | None) -> None:
         target = place(self.model)
         prescribed = {name: value.to(**target) for name, value in self.prescribed.items()}
+        state, history = State(self.model.input_spec), dict[str, TensorWrapper]()
         for step in range(self.nsteps):
             inputs = {name: value.like(value.data[step]) for name, value in prescribed.items()}
             outputs: Values = {}
@@ -121,7 +122,10 @@ class TransientDriver(Driver, _Initial, _Prescribed):
                     side = inputs if name in self.model.input_spec else outputs
                     side[name] = value.to(**target)
             else:
-                inputs |= self._history()
+                history = state.after(history | self.result_in[-1] | self.result_out[-1])
+                for name, kind in self.model.input_spec.items():
+                    if name in history:
+                        inputs[name] = kind.wrap(history[name].data, history[name].sub_batch_ndim)
                 try:
                     outputs = self._evaluate(step, inputs, target)
                 except ConvergenceError as error:
@@ -149,16 +153,6 @@ class TransientDriver(Driver, _Initial, _Prescribed):
 
     def _final_values(self) -> Values:
         return self.result_out[-1]
-
-    def _history(self) -> Values:
-        last = self.result_in[-1] | self.result_out[-1]
-        history = {}
-        for name, kind in self.model.input_spec.items():
-            variable, lag = split_lag(name)
-            source = variable if lag == 1 else f"{variable}~{lag - 1}"
-            if lag and source in last:
-                history[name] = kind.wrap(last[source].data, last[source].sub_batch_ndim)
-        return history
 
     def _evaluate(self, step: int, inputs: Values, target: dict[str, Any]) -> Values:
         outputs = self.model.evaluate(self._completed(inputs, target))

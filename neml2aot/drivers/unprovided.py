@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection
 
 from neml2aot.errors import ZeroInputWarning
+from neml2aot.program.state import State
 from neml2aot.settings import split_lag
 
 
@@ -14,13 +15,10 @@ def unprovided(
 ) -> list[str]:
     """An input that is also an output is a solver's first guess, which may well be zero. The
     history of an input that is listed goes without saying."""
-
-    def source(name: str) -> str | None:
-        variable, lag = split_lag(name)
-        return f"{variable}~{lag - 1}" if lag > 1 else variable if lag else None
-
     known = {*inputs, *outputs, *given}
-    return [n for n in inputs if n not in given and n not in outputs and source(n) not in known]
+    sources = State(inputs).sources
+    fed = {name for name, source in sources.items() if {source, split_lag(name)[0]} & known}
+    return [name for name in inputs if name not in {*given, *outputs, *fed}]
 
 
 def warn_of_zeros(names: Collection[str], told: set[str], who: str, advice: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from neml2aot.program.state import State
 from neml2aot.settings import Shape
 
 
@@ -125,6 +126,11 @@ class Program:
     input_pairs: tuple[Pair, ...] = ()
     parameter_pairs: tuple[Pair, ...] = ()
     sub_batch_shapes: dict[str, Shape] = field(default_factory=dict)
+
+    @property
+    def state(self) -> State:
+        """By the names in the file, so that a history follows a renamed variable."""
+        return State(port.source_name for port in self.inputs)
 
     @property
     def pairs(self) -> tuple[Pair, ...]:

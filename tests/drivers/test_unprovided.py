@@ -73,7 +73,7 @@ def test_history_names_it_once(tmp_path):
 
 def test_history_that_is_fed_back_is_provided():
     inputs = ["t", "t~1", "t~2", "x", "x~1", "T", "T~1", "lost~1", "y~2"]
-    assert unprovided(inputs, ["x", "y"], ["t"]) == ["T", "lost~1", "y~2"]
+    assert unprovided(inputs, ["x", "y"], ["t"]) == ["T", "lost~1"]
 
 
 @pytest.mark.parametrize("source", sorted(HIT.glob("*.i")), ids=lambda path: path.stem)

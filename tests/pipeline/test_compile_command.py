@@ -224,3 +224,23 @@ def test_a_model_too_large_to_unroll(tmp_path, monkeypatch, capsys):
     plan = neml2aot.plan_export_artifacts(tmp_path / "in.i")
     assert plan.artifacts == ["cpu/float64/huge.pt2", "metadata.json"]
     assert "no kernel was built" in plan.notes[0]
+
+
+class Mirror(neml2aot.Leaf):
+    x = neml2aot.Input(neml2aot.types.Scalar)
+    y = neml2aot.Output(neml2aot.types.Scalar)
+
+    def forward(self, x):
+        return x.like(x.data.flip(-1))
+
+
+def test_a_kernel_that_unrolls_many_sites_says_why(tmp_path, monkeypatch):
+    def notes(source, sites):
+        options = {"example_batch_shape": f"(2; {sites})", "emit": "kernel"}
+        return neml2aot.plan_export_artifacts(source, **options).notes
+
+    monkeypatch.setitem(REGISTRY, "Mirror", Mirror)
+    (tmp_path / "in.i").write_text("[Models]\n[mirror]\ntype = Mirror\n[]\n[]\n")
+    (note,) = notes(tmp_path / "in.i", 8)
+    assert re.search("unrolls its 8 sites .*: .*sites", note)
+    assert not notes(tmp_path / "in.i", 7) and not notes(ELASTICITY, 8)

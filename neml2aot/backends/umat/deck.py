@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from neml2aot.backends.umat.layout import Layout, State, size
+from neml2aot.backends.umat.layout import Layout, Stretch, size
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.export.load import LoadedModel
 from neml2aot.program import Port, Program
@@ -75,7 +75,7 @@ def _initial_state(layout: Layout, driver: TransientDriver | None) -> Iterator[s
         yield from _data_lines(["EALL", *map(_number, values)])
 
 
-def _initial_value(entry: State, driver: TransientDriver) -> list[float]:
+def _initial_value(entry: Stretch, driver: TransientDriver) -> list[float]:
     given, port = driver.initial.get(entry.variable), entry.value.port
     if given is None:
         return [0.0] * size(port)

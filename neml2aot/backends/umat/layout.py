@@ -40,7 +40,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class State:
+class Stretch:
     """A stretch of STATEV. It takes `value`, which the next increment knows as `variable~lag`."""
 
     variable: str
@@ -55,7 +55,7 @@ class Layout:
 
     roles: dict[str, str]
     inputs: tuple[Value, ...]
-    state: tuple[State, ...]
+    state: tuple[Stretch, ...]
     tangents: dict[str, Pair]
 
     @property
@@ -89,22 +89,23 @@ def lay_out(program: Program) -> Layout:
         if role in _REMEMBERED:
             known[variable, 1] = Value(f"old_{role}", known[variable, 0].port)
 
-    state: list[State] = []
-    offset = 0
+    state: list[Stretch] = []
+    offset, depths = 0, program.state.depths
     for variable in [variable for variable, lag in known if lag == 0]:
-        depth = max([int(variable in outputs), *(lag for x, lag in reads if x == variable)])
+        # An output is kept even if the model never reads it, so that the host can report it.
+        depth = depths.get(variable, 1 if variable in outputs else 0)
         for lag in range(1, depth + 1):
             if (variable, lag) not in known:
                 newer = known[variable, lag - 1]
                 source = "older_time" if variable == roles.get("time") else "state"
                 known[variable, lag] = Value(source, newer.port, offset)
-                state.append(State(variable, lag, offset, newer))
+                state.append(Stretch(variable, lag, offset, newer))
                 offset += size(newer.port)
 
     inputs = []
     for (variable, lag), port in reads.items():
         # An input that is also an output is an unknown's first guess: its last value.
-        value = known.get((variable, lag or int(variable in outputs)))
+        value = known.get((variable, 1 if lag == 0 and variable in outputs else lag))
         inputs.append(_checked(program, port, value))
     stress = outputs[roles["stress"]]
     loads = {role: reads.get((roles.get(role, ""), 0)) for role in _LOADS}
