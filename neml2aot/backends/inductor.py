@@ -1,73 +1,77 @@
-"""Makes AOT-Inductor's C++ build cheaper, and its packages reproducible.
+"""Settings that make AOT-Inductor's C++ build cheaper, and its packages reproducible.
 
-Two thirds of a small graph's time goes into the same C interface and the same std::regex. Both are
-compiled once and linked in. A wrapper of any other form is compiled as Inductor wrote it.
+Two thirds of a small graph's time goes into the same C interface and the same std::regex, so they
+are compiled once and linked in.
 """
 
 from __future__ import annotations
 
 import contextlib
 import shlex
+import tempfile
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
-import filelock
-from torch._inductor import cpp_builder
-from torch._inductor.runtime.cache_dir_utils import cache_dir
+import torch
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
+from neml2aot.backends import toolchain
 from neml2aot.backends.files import digest
+from neml2aot.backends.processes import Children, run_tool
 
-_INTERFACE_START = "// Definition of AOTI runtime interface functions\n"
-_INTERFACE_END = '} // extern "C"\n'
-_REGEX = """
-#if defined(__GLIBCXX__) && defined(_GLIBCXX_REGEX)
-{} template class std::__detail::_Compiler<std::regex_traits<char>>;
-#endif
+# Inductor has no setting for further flags, and none for -march before torch 2.13.
+_LAUNCHER = """#!/bin/sh
+case $* in
+  *.wrapper.cpp*) set -- "$@" -include "${{0%/*}}/regex.h" ;;
+  *" -shared "*.wrapper.so*) set -- "$@" -s "${{0%/*}}/shared.o" ;;
+esac
+for word; do shift; [ "$word" = -march=native ] || set -- "$@" "$word"; done
+exec {compiler} "$@" -march={march} -fmacro-prefix-map="$TORCHINDUCTOR_CACHE_DIR=inductor"
+"""
+_REGEX = """#include <regex>
+{0} template class std::basic_regex<char>;
+{0} template bool std::regex_match(const std::string&, std::smatch&, const std::regex&,
+                                   std::regex_constants::match_flag_type);
+"""
+_INTERFACE = """#define AOTInductorModel AOTInductorModelGraph
+#include <torch/csrc/inductor/aoti_include/cpu.h>
+#include <_inductor/codegen/aoti_runtime/interface.cpp>
 """
 
 
-@contextlib.contextmanager
-def shared_interface() -> Iterator[None]:
-    run, objects = cpp_builder.run_compile_cmd, list[str]()
-
-    def split(words: list[str], source: Path, cwd: str) -> None:
-        includes, _, rest = source.read_text().partition(_INTERFACE_START)
-        interface, found, model = rest.partition(_INTERFACE_END)
-        if not found:
-            return
-        text = includes + interface + found + _REGEX.format("")
-        flags = [word for word in words[1 : words.index("-o")] if word != str(source)]
-        common = Path(cache_dir()) / f"interface-{digest(text, words[0], flags)}.o"
-        with filelock.FileLock(common.with_suffix(".lock")):
-            if not common.exists():
-                code, partial = common.with_suffix(".cpp"), common.with_suffix(".partial")
-                code.write_text(text)
-                run(shlex.join([words[0], "-c", *flags, str(code), "-o", str(partial)]), cwd)
-                partial.replace(common)
-        own = source.with_name("model.cpp")
-        own.write_text(includes + _REGEX.format("extern") + model)
-        words[words.index(str(source))] = str(own)
-        objects.append(str(common))
-
-    def adjusted(command: str, cwd: str) -> None:
-        words = shlex.split(command)
-        if "-shared" in words and any(word.endswith(".wrapper.o") for word in words):
-            words[1:1] = ["-s", *objects]
-        elif "-c" in words:
-            words.insert(1, f"-fmacro-prefix-map={cache_dir()}=inductor")
-            for word in [word for word in words if word.endswith(".wrapper.cpp")]:
-                split(words, Path(word), cwd)
-        run(shlex.join(words), cwd)
-
-    with mock.patch.object(cpp_builder, "run_compile_cmd", adjusted):
-        yield
+def build_settings(device: str, children: Children) -> dict[str, Any]:
+    compiler, root = toolchain.compiler(), Path(torch.__file__).parent
+    version, march = toolchain.version(*compiler), toolchain.CPU_TARGETS[toolchain.host_target()][0]
+    script = _LAUNCHER.format(march=march, compiler=shlex.join(compiler))
+    # A GPU's interface needs the headers of its toolkit, so it stays in each graph.
+    shared = _REGEX.format("") + (_INTERFACE if device == "cpu" else "")
+    # Inductor keys its precompiled headers by the compiler's path, and knows its make by its name.
+    folder = Path(default_cache_dir(), digest(script, shared, version, torch.__version__))
+    launcher = folder / ("clang++" if "clang" in version else "g++")
+    if not launcher.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        work = Path(tempfile.mkdtemp(dir=folder.parent))
+        (work / "regex.h").write_text(_REGEX.format("extern"))
+        (work / "shared.cpp").write_text(shared)
+        (work / launcher.name).touch(0o700)
+        (work / launcher.name).write_text(script)
+        flags = ["-std=c++20", "-fPIC", "-DNDEBUG", f"-I{root}", f"-I{root}/include"]
+        run_tool(children, [*compiler, *flags, "-c", "shared.cpp"], work / "compiler.log")
+        with contextlib.suppress(OSError):  # another compile was quicker
+            work.replace(folder)
+    return {
+        "cpp.cxx": (str(launcher),),
+        "aot_inductor.dynamic_linkage": device != "cpu",
+        "aot_inductor.model_name_for_generated_files": "Graph",
+    }
 
 
 def repack(package: Path, slim: Path) -> None:
     """Leave out what the loader does not read, and whose text or name depends on our folders."""
     with zipfile.ZipFile(package) as old, zipfile.ZipFile(slim, "w") as new:
         for name in sorted(old.namelist()):
-            if not name.endswith((".cpp", "serialization_id", ".kernel_metadata.json")):
-                new.writestr(zipfile.ZipInfo(name), old.read(name), zipfile.ZIP_DEFLATED)
+            if not name.endswith(("kernel.cpp", ".h", "serialization_id", "kernel_metadata.json")):
+                # The loader of torch 2.12 finds the library by the name of its source.
+                data = b"" if name.endswith(".cpp") else old.read(name)
+                new.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)

@@ -41,19 +41,19 @@ def pt2_build(schedule: Schedule, device: str, dtype: str) -> Build:
 
 
 def _compile(
-    graph: TensorGraph, dtype: torch.dtype, device: str, folder: Path, _: Children
+    graph: TensorGraph, dtype: torch.dtype, device: str, folder: Path, children: Children
 ) -> Path:
     # These take seconds to import, and only a worker needs them.
     from torch._inductor import aoti_compile_and_package, config
+    from torch._inductor.utils import fresh_cache
     from torch.export.passes import move_to_device_pass
 
     from neml2aot.backends.graphs.batching import with_dynamic_batch
-    from neml2aot.backends.inductor import repack, shared_interface
+    from neml2aot.backends.inductor import build_settings, repack
 
     # It warns that the linear solve goes through torch's dispatcher, which is as we want it.
     logging.getLogger("torch._inductor.ir").setLevel(logging.ERROR)
-    options = {
-        "cpp.march": toolchain.CPU_TARGETS[toolchain.host_target()][0],
+    options = build_settings(device, children) | {
         # Probing the instruction set would compile and run a program for each one.
         "cpp.vec_isa_ok": True,
         "cpp.dynamic_threads": True,
@@ -69,7 +69,8 @@ def _compile(
         "compile_threads": 1,
     }
     options = {key: value for key, value in options.items() if key in config.get_config_copy()}
-    with warnings.catch_warnings(action="ignore"), torch.no_grad(), shared_interface():
+    # The files of every graph have the same names, so they cannot share Inductor's cache.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), fresh_cache():
         module = with_dynamic_batch(graph, dtype)
         (folder / "graph.py").write_text(module.code)
         examples = tuple(torch.ones(_EXAMPLE_POINTS, width, dtype=dtype) for width in graph.inputs)
