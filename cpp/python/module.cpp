@@ -1,9 +1,9 @@
 // The Python binding. It reaches tensors through DLPack and Python, so it links no torch.
+#include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <sys/mman.h>
 
-#include "dlpack.h"
 #include "neml2aot/detail/cpu.h"
 #include "neml2aot/detail/frontend.h"
 #include "slices.h"
@@ -37,15 +37,24 @@ void check_signals() {
     throw py::error_already_set();
 }
 
+/// It reads or makes a tensor in a tenth of the time that Python attributes take.
+const DLPackExchangeAPI& exchange_of(const py::type& type) {
+  const DLPackExchangeAPIHeader* api = py::capsule(type.attr("__dlpack_c_exchange_api__"));
+  while (api && api->version.major != DLPACK_MAJOR_VERSION)
+    api = api->prev_api;
+  if (!api)
+    detail::refuse("this torch does not offer DLPack " + std::to_string(DLPACK_MAJOR_VERSION));
+  return *reinterpret_cast<const DLPackExchangeAPI*>(api);
+}
+
 struct TorchOps {
   using Tensor = py::object;
 
   py::object prototype; // an empty tensor with the dtype and device of every argument
   const Slicer* slicer; // null for graphs, which return to Python all the time
   py::type tensor_type = py::module_::import("torch").attr("Tensor");
-  const dlpack::Exchange& exchange =
-      *py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
-  dlpack::Tensor wanted = view(prototype);
+  const DLPackExchangeAPI& exchange = exchange_of(tensor_type);
+  DLTensor wanted = view(prototype);
   py::object device = prototype.attr("device");
   bool on_cpu = prototype.attr("is_cpu").cast<bool>();
   py::object is_lazy[2] = {tensor_type.attr("is_neg"), tensor_type.attr("_is_zerotensor")};
@@ -74,9 +83,9 @@ struct TorchOps {
   }
 
   /// Empty if the tensor has no plain memory, as a sparse one.
-  dlpack::Tensor view(const Tensor& tensor) const {
-    dlpack::Tensor found{};
-    if (exchange.view(tensor.ptr(), &found))
+  DLTensor view(const Tensor& tensor) const {
+    DLTensor found{};
+    if (exchange.dltensor_from_py_object_no_sync(tensor.ptr(), &found))
       PyErr_Clear(), found = {};
     found.data = static_cast<char*>(found.data) + found.byte_offset;
     return found;
@@ -85,9 +94,10 @@ struct TorchOps {
   detail::Layout layout(const Tensor& tensor, const char* name) const {
     if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type.ptr())))
       detail::refuse("'" + std::string(name) + "' is not a tensor");
-    const dlpack::Tensor t = view(tensor);
-    if (t.type_code != wanted.type_code || t.type_bits != wanted.type_bits ||
-        t.device_type != wanted.device_type || t.device_id != wanted.device_id) {
+    const DLTensor t = view(tensor);
+    if (t.dtype.code != wanted.dtype.code || t.dtype.bits != wanted.dtype.bits ||
+        t.device.device_type != wanted.device.device_type ||
+        t.device.device_id != wanted.device.device_id) {
       for (const char* what : {"dtype", "device", "layout"})
         if (const py::object found = tensor.attr(what); !found.equal(py::getattr(prototype, what)))
           detail::refuse(py::str("'{}' has the {} {}, but the model needs {}")
@@ -103,7 +113,7 @@ struct TorchOps {
     if (!on_cpu)
       return prototype.attr("new_empty")(to_tuple(shape));
     struct Owner {
-      dlpack::Managed managed;
+      DLManagedTensorVersioned managed;
       Shape shape, strides;
       std::unique_ptr<char[]> bytes;
     };
@@ -111,14 +121,16 @@ struct TorchOps {
     int64_t count = 1;
     for (size_t i = shape.size(); i--; count *= shape[i])
       owner->strides[i] = count;
-    owner->bytes = allocate(count * wanted.type_bits / 8);
-    dlpack::Tensor t = wanted;
+    owner->bytes = allocate(count * wanted.dtype.bits / 8);
+    DLTensor t = wanted;
     t.data = owner->bytes.get(), t.byte_offset = 0, t.ndim = int32_t(shape.size());
     t.shape = owner->shape.data(), t.strides = owner->strides.data();
-    const auto free = [](dlpack::Managed* self) { delete static_cast<Owner*>(self->context); };
-    owner->managed = {1, 0, owner.get(), free, 0, t};
+    const auto free = [](DLManagedTensorVersioned* self) {
+      delete static_cast<Owner*>(self->manager_ctx);
+    };
+    owner->managed = {exchange.header.version, owner.get(), free, 0, t};
     void* object = nullptr;
-    if (exchange.to_python(&owner.release()->managed, &object))
+    if (exchange.managed_tensor_to_py_object_no_sync(&owner.release()->managed, &object))
       throw py::error_already_set();
     return py::reinterpret_steal<py::object>(static_cast<PyObject*>(object));
   }
