@@ -68,6 +68,9 @@ def _compile(
         "pattern_matcher": False,
         "compile_threads": 1,
     }
+    if torch.__version__ < "2.13":
+        # Its scheduler fails on some loops that it has chosen to fuse.
+        options["max_fusion_size"] = 1
     options = {key: value for key, value in options.items() if key in config.get_config_copy()}
     # The files of every graph have the same names, so they cannot share Inductor's cache.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), fresh_cache():

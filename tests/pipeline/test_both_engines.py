@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from support import command
 
 import neml2aot
 from neml2aot.artifact import Artifact
+from neml2aot.backends import toolchain
+from neml2aot.backends.processes import Children
 from neml2aot.errors import ArtifactError
 
 FLAGS = ["-p", "elasticity.E", "-d"]
@@ -144,3 +147,22 @@ def test_a_loaded_model_outlives_a_recompile(moved):
     assert_elastic(neml2aot.aoti.Model(moved / "elasticity"), 1000, 0.25)
     for model in old:
         assert_elastic(model)
+
+
+def test_a_package_has_the_entry_by_which_torch_2_12_finds_its_library(default_build):
+    with zipfile.ZipFile(next(default_build[0].rglob("*.pt2"))) as package:
+        (library,) = (name for name in package.namelist() if name.endswith(".so"))
+        assert package.read(library.removesuffix(".so") + ".cpp") == b""
+
+
+def test_graphs_are_built_for_their_label_where_inductor_asks_for_native(default_build):
+    from neml2aot.backends.inductor import build_settings
+
+    def macros(*compiler):
+        return sorted(
+            subprocess.check_output([*compiler, "-dM", "-E", "-xc++", "/dev/null"]).split()
+        )
+
+    march = toolchain.CPU_TARGETS[toolchain.host_target()][0]
+    (launcher,) = build_settings("cpu", Children())["cpp.cxx"]
+    assert macros(launcher, "-march=native") == macros(*toolchain.compiler(), f"-march={march}")
