@@ -10,7 +10,6 @@ from neml2aot.models import Input, Leaf, Output, Parameter
 from neml2aot.models.reduction import BatchReduction
 from neml2aot.schema import Option, Variant, register, variants
 from neml2aot.types import (
-    EPS,
     KINDS,
     R2,
     SR2,
@@ -152,7 +151,7 @@ class ScalarMultiplication(Leaf):
 
 @register
 class ScalarPNorm(Leaf):
-    """(sum w |x|^p + eps)^(1/p), where machine epsilon keeps the slope finite at zero."""
+    """(sum w |x|^p)^(1/p), with no slope at zero."""
 
     xs = Input(Scalar, "from", "The components", many=True)
     norm = Output(Scalar, "to", "Their norm")
@@ -166,7 +165,7 @@ class ScalarPNorm(Leaf):
 
     def forward(self, xs: list[Scalar], _p: Scalar, weight: list[Scalar]) -> Scalar:
         pairs = zip(spread(weight, len(xs)), xs, strict=True)
-        return pow(total(w * pow(abs(x), _p) for w, x in pairs) + EPS, 1 / _p)
+        return pow(total(w * pow(abs(x), _p) for w, x in pairs), 1 / _p)
 
 
 @register

@@ -92,7 +92,7 @@ class FredrickArmstrongPlasticHardening(_BackStressRate):
 
 @register
 class ChabochePlasticHardening(_BackStressRate):
-    """dX/dt = (2/3 C N - g X) * flow rate - A |X|^(a - 1) X, where |X| = sqrt(X:X + eps)."""
+    """dX/dt = (2/3 C N - g X) * flow rate - A |X|^(a - 1) X, where |X| = sqrt(X:X)."""
 
     A = Parameter(Scalar, doc="The strength of recovery with time")
     a = Parameter(Scalar, doc="The power of |X| in that recovery")
@@ -105,7 +105,7 @@ class ChabochePlasticHardening(_BackStressRate):
 
 @register
 class PowerLawKinematicHardeningStaticRecovery(Leaf):
-    """dX/dt = -(|X| / tau)^(n - 1) X / tau, where |X| = sqrt(X:X + eps)."""
+    """dX/dt = -(|X| / tau)^(n - 1) X / tau, where |X| = sqrt(X:X)."""
 
     X = Input(SR2, "back_stress", "The centre X of the yield surface")
     back_stress_rate = Output(SR2, doc="dX/dt", default="{back_stress}_rate")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from neml2aot.models.leaf import Input, Leaf, Output
 from neml2aot.schema import Option, register
-from neml2aot.types import EPS, SR2, Scalar, dev, inner, sqrt, tr
+from neml2aot.types import SR2, Scalar, dev, inner, sqrt, tr
+from neml2aot.types.elementary import off_zero
 
 _DEVIATORIC = {"VONMISES": 3 / 2, "EFFECTIVE_STRAIN": 2 / 3}
 
 
 @register
 class SR2Invariant(Leaf):
-    """I1 is tr(A). With S = dev(A), VONMISES is sqrt(3/2 S:S + eps) and EFFECTIVE_STRAIN is
-    sqrt(2/3 S:S + eps). Machine epsilon keeps the slope finite at S = 0.
+    """I1 is tr(A). With S = dev(A), VONMISES is sqrt(3/2 S:S) and EFFECTIVE_STRAIN is
+    sqrt(2/3 S:S). At S = 0 they are 1e-12, which keeps their slopes finite.
     """
 
     A = Input(SR2, "tensor", "The tensor A")
@@ -23,4 +24,4 @@ class SR2Invariant(Leaf):
         if self.invariant_type == "I1":
             return tr(A)
         S = dev(A)
-        return sqrt(_DEVIATORIC[self.invariant_type] * inner(S, S) + EPS)
+        return sqrt(off_zero(_DEVIATORIC[self.invariant_type] * inner(S, S)))

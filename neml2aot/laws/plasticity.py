@@ -105,7 +105,7 @@ class PerzynaPlasticFlowRate(Leaf):
 
 @register
 class AssociativeJ2FlowDirection(Leaf):
-    """The gradient of von Mises stress, sqrt(3/2) S / sqrt(S:S + eps), with S = dev(M)."""
+    """The gradient of von Mises stress, sqrt(3/2) S / sqrt(S:S), with S = dev(M)."""
 
     M = Input(SR2, "mandel_stress", "The stress M")
     flow_direction = Output(SR2, doc="The gradient, which is zero where S is")

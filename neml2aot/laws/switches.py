@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from neml2aot.models import Input, Leaf, Output, Parameter
+from neml2aot.models.complementarity import Complementarity
 from neml2aot.schema import Option, Variant, register, variants
 from neml2aot.types import EPS, SR2, Scalar, clamp, macaulay, sqrt, where
+from neml2aot.types.elementary import off_zero
 
 
 def running_maximum(x: Scalar, before: Scalar) -> Scalar:
@@ -37,28 +39,20 @@ class MacaulaySplit(Leaf):
         return positive, x - positive
 
 
-class _Complementarity(Leaf):
-    a = Input(Scalar, doc="One of the pair")
-    b = Input(Scalar, doc="The other")
-    complementarity = Output(Scalar, doc="Zero just where both inequalities hold and a b = 0")
-    a_inequality = Option(str, doc="a <= 0 or a >= 0", default="LE", choices=("LE", "GE"))
-    b_inequality = Option(str, doc="b <= 0 or b >= 0", default="GE", choices=("LE", "GE"))
-
-    def oriented(self, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-        return (a if self.a_inequality == "GE" else -a), (b if self.b_inequality == "GE" else -b)
-
-
 @register
-class FBComplementarity(_Complementarity):
-    """The Fischer-Burmeister function a + b - sqrt(a^2 + b^2 + eps); LE negates an argument."""
+class FBComplementarity(Complementarity):
+    """The Fischer-Burmeister function a + b - sqrt(a^2 + b^2); LE negates an argument."""
 
     def forward(self, a: Scalar, b: Scalar) -> Scalar:
         a, b = self.oriented(a, b)
-        return a + b - sqrt(a * a + b * b + EPS)
+        total, radius = a + b, sqrt(off_zero(a * a + b * b))
+        # Where the two would cancel, the smaller argument would be lost to round-off.
+        cancels = total > 0
+        return where(cancels, 2 * a * b / where(cancels, total + radius, 1.0), total - radius)
 
 
 @register
-class MinMapComplementarity(_Complementarity):
+class MinMapComplementarity(Complementarity):
     """min(a, b), with the slope of b at a tie; LE negates an argument."""
 
     def forward(self, a: Scalar, b: Scalar) -> Scalar:

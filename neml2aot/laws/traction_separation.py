@@ -7,7 +7,8 @@ import math
 from neml2aot.laws.switches import running_maximum
 from neml2aot.models import Input, Leaf, Output, Parameter
 from neml2aot.schema import register
-from neml2aot.types import EPS, Scalar, Vec, exp, pow, sqrt, vec_from_scalars, where
+from neml2aot.types import Scalar, Vec, exp, pow, sqrt, vec_from_scalars, where
+from neml2aot.types.elementary import off_zero
 
 
 class _Opening(Leaf):
@@ -41,7 +42,7 @@ class CamanhoDavilaCriticalSeparation(_Opening):
 
     def forward(self, dn: Scalar, beta: Scalar, K: Scalar, N: Scalar, S: Scalar) -> Scalar:
         n, s, mix = N / K, S / K, beta * beta
-        return where(dn > 0, n * s * sqrt((1 + mix) / (s * s + mix * n * n + EPS)), s)
+        return where(dn > 0, n * s * sqrt((1 + mix) / off_zero(s * s + mix * n * n)), s)
 
 
 class _FullSeparation(_Opening):
@@ -82,7 +83,7 @@ class BenzeggaghKenaneFullSeparation(_FullSeparation):
     """
 
     def toughness(self, mix: Scalar, GIc: Scalar, GIIc: Scalar, eta: Scalar) -> Scalar:
-        return GIc + (GIIc - GIc) * pow(mix / (1 + mix) + EPS, eta)
+        return GIc + (GIIc - GIc) * pow(mix / (1 + mix), eta)
 
 
 @register
@@ -93,7 +94,7 @@ class PowerLawFullSeparation(_FullSeparation):
     """
 
     def toughness(self, mix: Scalar, GIc: Scalar, GIIc: Scalar, eta: Scalar) -> Scalar:
-        return (1 + mix) * pow(pow(GIc, -eta) + pow(mix / GIIc + EPS, eta), -1 / eta)
+        return (1 + mix) * pow(pow(GIc, -eta) + pow(mix / GIIc, eta), -1 / eta)
 
 
 class _Traction(_Opening):

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from neml2aot.types import TensorWrapper
 
@@ -21,7 +20,7 @@ def _transformed() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or is_in_torch_dispatch_mode()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
         or torch.compiler.is_compiling()
     )
 
@@ -78,3 +77,55 @@ def vjp(
         return tuple(torch.zeros_like(x) if slope is None else slope for x, slope in pairs)
 
     return result if torch.is_grad_enabled() else result.detach(), pullback
+
+
+def with_slope(value: Tensor, change: Tensor) -> Tensor:
+    """`value` with the slope of `change`, which is right to first order only.
+
+    A sum would not do: where a Jacobian is singular the slope is NaN, but the root is good.
+    """
+    return _WithSlope.apply(value, change)
+
+
+class _WithSlope(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(value: Tensor, change: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.save_for_backward(inputs[1])
+        ctx.save_for_forward(inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        return None, cotangents[0] + _Tripwire.apply(*ctx.saved_tensors)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return tangents[1] + _Tripwire.apply(*ctx.saved_tensors)
+
+
+class _Tripwire(torch.autograd.Function):
+    """A zero that cannot be differentiated."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return torch.zeros_like(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError(
+            "a second derivative through an ImplicitUpdate is not supported. "
+            "Take differences of the first, which is exact."
+        )
+
+    jvp = backward

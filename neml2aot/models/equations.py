@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from neml2aot.models.autodiff import Pullback, vjp
+from neml2aot.models.autodiff import Pullback, vjp, with_slope
+from neml2aot.models.complementarity import branch_of
 from neml2aot.models.linear import dense_solve, schur_solve
 from neml2aot.models.model import Spec, Values
 from neml2aot.models.system import NonlinearSystem
@@ -44,6 +44,14 @@ class Packing:
             parts.insert(0, torch.cat(blocks, -1).flatten(-2))
         return torch.cat(parts, -1)
 
+    def sizes(self, vector: Tensor) -> Tensor:
+        """In place of each number, the sum of the absolute values of its tensor."""
+        sums = {}
+        for name, x in self.unpack(vector.abs()).items():
+            flat = x.data.reshape(*x.batch_shape, math.prod(x.BASE_SHAPE))
+            sums[name] = x.like(flat.sum(-1, keepdim=True).expand_as(flat).reshape(x.shape))
+        return self.pack(sums, vector.shape[:-1])
+
     def split(self, vector: Tensor) -> tuple[Tensor, Tensor]:
         """The block part as (..., sites, k), and the shared part as (..., m)."""
         blocks, shared = vector.split([self.sites * self.k, self.m], -1)
@@ -63,36 +71,11 @@ class Packing:
         return values
 
 
-class _WithSlope(torch.autograd.Function):
-    """The first argument's value with the second's slope.
-
-    A sum would not do: where the Jacobian is singular the slope is NaN, but the root is good.
-    """
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(value: Tensor, change: Tensor) -> Tensor:
-        return value.clone()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> Any:
-        return None, cotangents[0]
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        return tangents[1]
-
-
 class Equations:
     """A system whose unknowns have known sub-batch shapes."""
 
     def __init__(self, system: NonlinearSystem, shapes: Mapping[str, Shape]) -> None:
-        self.model = system.model
+        self.model, self.switches = system.model, system.switches
         # The sites are the leading axes that all the block unknowns have.
         axes = zip(*(shapes[name] for name in system.block_unknowns), strict=False)
         sites = math.prod(sizes[0] for sizes in takewhile(lambda x: len(set(x)) == 1, axes))
@@ -110,6 +93,15 @@ class Equations:
     def residual(self, u: Tensor, givens: Values) -> Tensor:
         outputs = self.model.evaluate(givens | self.columns.unpack(u))
         return self.rows.pack(outputs, u.shape[:-1])
+
+    def on_branch(self, givens: Values, binds: Tensor) -> Values:
+        """`binds` is 1 in the rows of the complementarity conditions whose limit binds."""
+        rows = self.rows.unpack(binds) if self.switches else {}
+        return givens | {branch_of(name): rows[name] for name in self.switches}
+
+    def switch_rows(self, like: Tensor) -> Tensor:
+        rows = self.rows.unpack(like.new_ones(self.rows.size))
+        return self.rows.pack({n: x * (n in self.switches) for n, x in rows.items()}, ()) > 0
 
     def linearise(self, u: Tensor, givens: Values) -> tuple[Tensor, Callable[[], Inverse]]:
         """The residual, and a function that does the remaining work for the Jacobian.
@@ -167,16 +159,16 @@ class Equations:
         return inverse
 
     def differentiable(
-        self, root: Tensor, givens: Values, invert: Callable[[], Inverse] | None = None
+        self, root: Tensor, givens: Values, inverse: Inverse | None = None
     ) -> Tensor:
         """The root, with the slope du = -(dr/du)^-1 dr that the implicit function theorem gives.
 
-        `invert` is from `linearise` at the root, if that has been done.
+        `inverse` is that at the root, if it is known.
         """
         with torch.no_grad():
-            inverse = (invert or self.linearise(root, detached(givens))[1])()
+            inverse = inverse or self.linearise(root, detached(givens))[1]()
         r = self.residual(root, givens)
-        return _WithSlope.apply(root, -inverse(r - r.detach()))
+        return with_slope(root, -inverse(r - r.detach()))
 
 
 def detached(values: Mapping[str, TensorWrapper]) -> Values:

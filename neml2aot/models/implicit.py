@@ -11,7 +11,7 @@ from neml2aot.models.equations import Equations, detached
 from neml2aot.models.model import Model, Values
 from neml2aot.models.predictors import predict
 from neml2aot.models.solvers import LinearSolver, Newton
-from neml2aot.models.substeps import Step
+from neml2aot.models.substeps import Increment
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.settings import Shape, split_lag
 from neml2aot.types import TensorWrapper
@@ -170,8 +170,8 @@ class ImplicitUpdate(Model):
             guess = plain | (detached(predict(self.predictor, plain)) if self.predictor else {})
             batch, shapes = self._remembered_shapes(plain, guess)
             equations = Equations(self.system, shapes)
-            step = Step(self, equations, own)
-            root = step.solve(equations.columns.pack(guess, batch))
+            increment = Increment(self, equations, own)
+            root = increment.solve(equations.columns.pack(self.system.at_rest(guess), batch))
         if tracks_slopes(self.system.model, own.values()):
-            root = step.differentiable(root)
+            root = increment.differentiable(root)
         return equations.columns.unpack(root)

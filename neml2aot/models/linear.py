@@ -8,7 +8,9 @@ from torch import Tensor
 
 def dense_solve(A: Tensor, b: Tensor) -> Tensor:
     """Solve A x = b, for A (..., n, n) and b (..., n, K) with the same batch shape."""
-    return torch.linalg.solve_ex(A, b).result
+    # Equations come in different units, which must not decide the pivots.
+    sizes = A.detach().abs().sum(-1, keepdim=True)
+    return torch.linalg.solve_ex(A / sizes, b / sizes).result
 
 
 def schur_solve(

@@ -1,18 +1,21 @@
-"""Newton's method on a batch of independent points. The runtime follows the same rules."""
+"""Newton's method on a batch of independent points, by the rules in docs/models.md.
+The compiled engines have the same in detail/newton.h."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from neml2aot.models.equations import Equations, Inverse
 from neml2aot.models.model import Values
+from neml2aot.models.roundoff import EPSILONS, with_roundoff
 from neml2aot.models.solvers import Newton, NewtonWithLineSearch
+
+# The full steps after which a point is late, and the lengths that it then tries.
+PATIENCE, TRIALS = 6, 9
 
 
 @dataclass
@@ -22,8 +25,9 @@ class Attempt:
     # The residual norms of each iteration, and the number of steps that each point took.
     norms: list[Tensor]
     steps: Tensor
-    # Gives the inverse Jacobian at u.
-    invert: Callable[[], Inverse]
+    # The branch of each complementarity condition, and the inverse Jacobian at the root.
+    binds: Tensor
+    inverse: Inverse
 
     def explain(self, point: tuple[int, ...]) -> str:
         """Why a point failed."""
@@ -45,80 +49,150 @@ def _norm(vector: Tensor) -> Tensor:
     return torch.linalg.vector_norm(vector, dim=-1)
 
 
-def _stops(solver: Newton, norms: list[Tensor], du: Tensor, u: Tensor) -> Tensor:
-    """The stopping rule, from the norms of the residuals so far, the last step and the unknowns."""
-    r, previous, tol = norms[-1], norms[-2], solver.substep_del_tol
-    target = (solver.rel_tol * norms[0]).clamp(min=solver.abs_tol)
-    # NEML2 iterates until its slowest point passes, and users' tolerances rely on that.
-    # So a point that only just meets the target takes one more step, if it has one left.
-    firm = (r < 0.01 * target) | (previous < target) | (len(norms) > solver.max_its)
-    # A bad guess inflates the first residual, so until steps are small only abs_tol counts.
-    # The next step should be this one, shrunk as the residual was.
-    close = du * r <= 0.01 * tol * u * previous
-    settled = (du <= tol * u) | ((du <= math.sqrt(tol) * u) & (r <= 0.1 * previous) & close)
-    passes = torch.where(settled, (r < target) & firm, r < solver.abs_tol)
-    round_off = (du <= 64 * torch.finfo(r.dtype).eps * u) & (r >= 0.5 * previous)
-    return r.isfinite() & (passes | round_off)
+def _where(points: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.where(points.unsqueeze(-1), a, b)
 
 
-def _step_length(
-    solver: NewtonWithLineSearch,
-    norm_at: Callable[[Tensor], Tensor],
-    residual: Tensor,
-    step: Tensor,
-    r: Tensor,
-    searching: Tensor,
-) -> Tensor:
-    """Each point's part of `step`, from `residual` before it and the norm `r` after all of it.
+class _System:
+    """The equations at an iterate u."""
 
-    The test and the count of trials are NEML2's, so that inputs tuned for it converge here.
-    """
-    before = residual.square().sum(-1)
-    slope = 2 * (residual * step).sum(-1) if solver.linesearch_type == "BACKTRACKING" else -before
-    alpha = torch.ones_like(r)
-    for trial in range(solver.max_linesearch_iterations - 2):
-        if trial:
-            r = norm_at(alpha)
-        enough = r * r <= before + solver.linesearch_stopping_criteria * alpha * slope
-        searching = searching & ~(enough | (r < solver.abs_tol))
-        if not searching.any():
-            break
-        alpha = torch.where(searching, alpha / solver.linesearch_cutback, alpha)
-    return alpha
+    def __init__(self, equations: Equations, givens: Values, u: Tensor) -> None:
+        self.equations, self.givens, self.binds = equations, givens, torch.zeros_like(u)
+        self.move(u)
+
+    def residual(self, u: Tensor, binds: Tensor | None = None) -> Tensor:
+        binds = self.binds if binds is None else binds
+        return self.equations.residual(u, self.equations.on_branch(self.givens, binds)).detach()
+
+    def noise(self, u: Tensor) -> Tensor:
+        return with_roundoff(self.residual, u)[1]
+
+    def move(self, u: Tensor) -> None:
+        givens = self.equations.on_branch(self.givens, self.binds)
+        self.u, (self.r, self.invert) = u, self.equations.linearise(u, givens)
+
+    def switch(self, points: Tensor) -> None:
+        """Change the branch of each condition whose other side is negative beyond round-off."""
+        if not self.equations.switches:
+            return
+        rows = self.equations.switch_rows(self.u) & points.unsqueeze(-1)
+        if (rows & (self.residual(self.u, 1 - self.binds) < 0)).any():
+            other, noise = with_roundoff(lambda u: self.residual(u, 1 - self.binds), self.u)
+            self.binds = torch.where(rows & (other < -noise), 1 - self.binds, self.binds)
+            self.move(self.u)
+
+
+class _Newton:
+    """Iterates the `active` points. A point that has stopped is left alone."""
+
+    def __init__(
+        self, solver: Newton, equations: Equations, givens: Values, guess: Tensor, active: Tensor
+    ) -> None:
+        self.solver, self.equations, self.guess, self.active = solver, equations, guess, active
+        self.system = _System(equations, givens, guess)
+        self.system.switch(active)
+        self.first = _norm(self.system.r)
+        self.roundoff = 16 * EPSILONS * torch.finfo(guess.dtype).eps
+        self.tolerance = max(1e-3 * solver.substep_del_tol, self.roundoff)
+        self.late, self.ceiling = torch.zeros_like(active), torch.zeros_like(guess)
+        self.trials, self.cutback, self.decrease = 1, 2.0, 1e-3
+        if isinstance(solver, NewtonWithLineSearch):
+            self.trials = solver.max_linesearch_iterations - 1
+            self.cutback = solver.linesearch_cutback
+            self.decrease = solver.linesearch_stopping_criteria
+
+    def run(self) -> Attempt:
+        solver, system, before = self.solver, self.system, self.first
+        converged = stuck = self.late
+        steps, root, norms = torch.zeros_like(stuck, dtype=torch.int64), self.guess, []
+        for iteration in range(solver.max_its + 1):
+            norm, is_overdue = _norm(system.r), iteration >= min(PATIENCE, solver.max_its // 2)
+            entering = self.active & ~self.late & (stuck | ~norm.isfinite() | is_overdue)
+            if entering.any():
+                self._take_care(entering, goes_on=stuck | (norm < before) | (self.trials > 1))
+            norms.append(_norm(system.r))
+            if solver.verbose and self.active.any():
+                print(
+                    f"[{solver.block.name}] iteration {iteration}: largest residual "
+                    f"{norms[-1][self.active].max():.3e} among {int(self.active.sum())} points"
+                )
+            self.active = self.active & norms[-1].isfinite()
+            searching = self.active & (self.late | (self.trials > 1))
+            r, noise = system.r, system.noise(system.u) if searching.any() else None
+            if noise is not None:
+                is_noise = r.abs() <= torch.minimum(noise, self.ceiling)
+                r = torch.where(self.late.unsqueeze(-1) & is_noise, 0.0, r)
+            inverse = system.invert()
+            du = _where(self.active & (r != 0).any(-1), -inverse(r), 0.0)
+            small, done = self.stops(r, du)
+            root, converged = _where(done, system.u + du, root), converged | done
+            self.active = self.active & ~done
+            if iteration == solver.max_its or not self.active.any():
+                break
+            stuck, before = small & (norms[-1] >= before / 2), norms[-1]
+            if noise is not None and (searching := searching & ~small).any():
+                du = self._snapped(du)
+                du = du * self._step_length(r, du, noise, searching).unsqueeze(-1)
+            system.move(_where(self.active, system.u + du, system.u))
+            system.switch(self.active)
+            steps = steps + self.active
+        return Attempt(root, converged, norms, steps, system.binds, inverse)
+
+    def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
+        """The stopping rule: where the step is small, and where it also ends at the root."""
+        solver, u = self.solver, self.system.u
+        limits = self.tolerance * u.abs() + self.roundoff * self.equations.columns.sizes(u)
+        small = (du.abs() <= limits).all(-1)
+        # A float32 residual cannot fall as far as a file asks. The step test makes up for it.
+        goal = (max(solver.rel_tol, 128 * self.roundoff) * self.first).clamp(min=solver.abs_tol)
+        return small, self.active & small & (_norm(r) <= goal)
+
+    def _take_care(self, points: Tensor, goes_on: Tensor) -> None:
+        """A point that was getting nowhere starts again. Noise may take only half the digits of
+        the terms at the guess, or any residual would pass once the unknowns had run away."""
+        system, self.late = self.system, self.late | points
+        noise = system.noise(self.guess)
+        ceiling = noise.sum(-1, keepdim=True) / math.sqrt(self.roundoff)
+        self.ceiling = _where(points, torch.where(noise > 0, ceiling, math.inf), self.ceiling)
+        if (points & ~goes_on).any():
+            system.move(_where(points & ~goes_on, self.guess, system.u))
+            system.switch(self.active)
+
+    def _snapped(self, du: Tensor) -> Tensor:
+        """Round-off from the others would keep an unknown from a root of zero for ever."""
+        u, sizes = self.system.u, self.equations.columns.sizes
+        vanishes = sizes(u + du) < self.tolerance * sizes(u)
+        return torch.where(self.late.unsqueeze(-1) & vanishes, -u, du)
+
+    def _step_length(self, r: Tensor, du: Tensor, noise: Tensor, points: Tensor) -> Tensor:
+        """Halved until the merit falls or, if that falls slowly, as it does down a steep power,
+        doubled while that helps and falls short of the root. The merit is the squared norm of the
+        residuals, each over the size of its terms."""
+        system, weights = self.system, (1 / self.equations.rows.sizes(noise)).nan_to_num(0, 0)
+
+        def tried(alpha: Tensor) -> tuple[Tensor, Tensor]:
+            found = weights * system.residual(system.u + alpha.unsqueeze(-1) * du)
+            return found.square().sum(-1), (found * (weights * r)).sum(-1)
+
+        def is_enough(merit: Tensor) -> Tensor:
+            return merit <= start - self.decrease * alpha * start
+
+        alpha, start = torch.ones_like(self.first), (weights * r).square().sum(-1)
+        best = tried(alpha)[0]
+        shorten = points & ~is_enough(best)
+        lengthen = points & ~shorten & (best > 0.04 * start)
+        for _ in range(1, self.trials if self.trials > 1 else TRIALS):
+            if not (shorten | lengthen).any():
+                break
+            other = torch.where(shorten, alpha / self.cutback, 2 * alpha)
+            merit, alignment = tried(torch.where(shorten | lengthen, other, alpha))
+            lengthen = lengthen & (merit < best) & (alignment > 0)
+            alpha, best = torch.where(shorten | lengthen, other, alpha), merit
+            shorten = shorten & ~is_enough(merit)
+        return alpha
 
 
 def solve(
-    solver: Newton, equations: Equations, givens: Values, u: Tensor, active: Tensor
+    solver: Newton, equations: Equations, givens: Values, guess: Tensor, active: Tensor
 ) -> Attempt:
-    """Iterate the `active` points from the guess `u`. A point that has stopped is left alone."""
-
-    def norm_along(u: Tensor, step: Tensor, alpha: Tensor) -> Tensor:
-        return _norm(equations.residual(u + alpha.unsqueeze(-1) * step, givens).detach())
-
-    residual, invert = equations.linearise(u, givens)
-    norms = [_norm(residual)]
-    converged = active & (norms[0] < solver.abs_tol)
-    steps = torch.zeros_like(active, dtype=torch.int64)
-    for iteration in range(solver.max_its + 1):
-        r = norms[-1]
-        if solver.verbose and active.any():
-            print(
-                f"[{solver.block.name}] iteration {iteration}: largest residual "
-                f"{r[active].max():.3e} among {int(active.sum())} points"
-            )
-        active = active & ~converged & r.isfinite()
-        if iteration == solver.max_its or not active.any():
-            break
-        step = torch.where(active.unsqueeze(-1), -invert()(residual), 0.0)
-        before, moved = residual, u + step
-        residual, invert = equations.linearise(moved, givens)
-        if isinstance(solver, NewtonWithLineSearch):
-            along = partial(norm_along, u, step)
-            alpha = _step_length(solver, along, before, step, _norm(residual), active)
-            if (alpha != 1).any():
-                moved = u + alpha.unsqueeze(-1) * step
-                residual, invert = equations.linearise(moved, givens)
-        norms.append(_norm(residual))
-        stops = _stops(solver, norms, _norm(step), _norm(u))
-        u, converged, steps = moved, converged | (active & stops), steps + active
-    return Attempt(u, converged, norms, steps, invert)
+    return _Newton(solver, equations, givens, guess, active).run()

@@ -24,9 +24,10 @@ class Substep(NamedTuple):
     start: Tensor
     end: Tensor
     root: Tensor
+    binds: Tensor
 
 
-class Step:
+class Increment:
     def __init__(self, update: ImplicitUpdate, equations: Equations, inputs: Values) -> None:
         self.update, self.equations, self.inputs = update, equations, inputs
         self.substeps: list[Substep] = []
@@ -51,9 +52,9 @@ class Step:
         span = start.to(guess), torch.ones_like(start).to(guess)
         while True:
             attempt = newton.solve(update.solver, self.equations, givens, guess, active)
-            solved, self._invert = attempt.converged, attempt.invert
+            solved, self._last = attempt.converged, attempt
             if solved.any():
-                self.substeps.append(Substep(solved, *span, attempt.u))
+                self.substeps.append(Substep(solved, *span, attempt.u, attempt.binds))
             reached = torch.where(solved.unsqueeze(-1), attempt.u, reached)
             lost = active & ~solved & (length == 1)
             if lost.any():
@@ -83,14 +84,15 @@ class Step:
     def differentiable(self, root: Tensor) -> Tensor:
         """The same root, with its slope chained through the substeps that led to it."""
         if len(self.substeps) <= 1:
-            return self.equations.differentiable(root, self.inputs, self._invert)
+            givens = self.equations.on_branch(self.inputs, self._last.binds)
+            return self.equations.differentiable(root, givens, self._last.inverse)
         # A point that sits out a round repeats its first substep, so that no NaN can arise.
         first = self.substeps[-1]
         for substep in reversed(self.substeps[:-1]):
             first = _merged(substep, first)
         for substep in self.substeps:
-            _, start, end, found = _merged(substep, first)
-            givens = self._givens(self.inputs, start, end, root)
+            _, start, end, found, binds = _merged(substep, first)
+            givens = self.equations.on_branch(self._givens(self.inputs, start, end, root), binds)
             found = self.equations.differentiable(found, givens)
             root = torch.where(substep.solved.unsqueeze(-1), found, root)
         return root
@@ -104,4 +106,5 @@ def _merged(substep: Substep, other: Substep) -> Substep:
         torch.where(solved, substep.start, other.start),
         torch.where(solved, substep.end, other.end),
         torch.where(solved.unsqueeze(-1), substep.root, other.root),
+        torch.where(solved.unsqueeze(-1), substep.binds, other.binds),
     )

@@ -6,7 +6,9 @@ import math
 from collections import Counter
 from itertools import chain, compress
 
-from neml2aot.models.model import Spec, refuse_solves
+from neml2aot.models.complementarity import Complementarity
+from neml2aot.models.composed import ComposedModel
+from neml2aot.models.model import Model, Spec, Values, refuse_solves
 from neml2aot.models.reduction import BatchReduction
 from neml2aot.schema import Component, Dependency, Option, register
 
@@ -57,6 +59,20 @@ class NonlinearSystem(Component):
         blocks = [word.lower() == "block" for word in self.structure]
         self.block_unknowns = list(chain.from_iterable(compress(groups, blocks)))
         self.block_residuals = list(chain.from_iterable(compress(rows, blocks)))
+        self.switches = {name: leaf for name in self.residuals if (leaf := self._switch(name))}
+
+    def _switch(self, residual: str) -> Complementarity | None:
+        """The complementarity that it comes straight from, if nothing else uses its value."""
+        parts = [part for part in self.model.modules() if isinstance(part, Model)]
+        writers = [x for x in parts if residual in x.output_spec and type(x) is not ComposedModel]
+        is_private = len(writers) == 1 and not any(residual in x.input_spec for x in parts)
+        return writers[0] if is_private and isinstance(writers[0], Complementarity) else None
+
+    def at_rest(self, guess: Values) -> Values:
+        """The guess, with the rates of the complementarities at zero. An old rate belongs to
+        another time step, and over a far longer one its round-off would swamp the unknowns."""
+        rates = {leaf.rate for leaf in self.switches.values()} & set(self.unknowns)
+        return {name: x.zeros_like(x) if name in rates else x for name, x in guess.items()}
 
     def _flat(self, groups: list[list[str]], option: str, spec: Spec, side: str) -> list[str]:
         names = list(chain.from_iterable(groups))

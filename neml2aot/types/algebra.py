@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from neml2aot.errors import InputError
-from neml2aot.types.elementary import EPS, sqrt
+from neml2aot.types.elementary import EPS, off_zero, sqrt
 from neml2aot.types.kinds import R2, SR2, SSR4, WR2, Scalar, Vec
 from neml2aot.types.tensor import TensorWrapper, align, elementwise
 
@@ -127,13 +127,15 @@ def cross(a: TensorWrapper, b: TensorWrapper) -> Vec:
 
 
 def norm(A: TensorWrapper, eps: float = 0.0) -> Scalar:
-    """sqrt(A:A + eps). A positive `eps` keeps the derivatives finite at A = 0."""
+    """sqrt(A:A + eps). `EPS` keeps the derivatives finite at A = 0, and moves no other value."""
+    if eps == EPS:
+        return sqrt(off_zero(inner(A, A)))
     return sqrt(inner(A, A) + eps if eps else inner(A, A))
 
 
 def norm_pow(A: TensorWrapper, p: Scalar) -> Scalar:
     """norm(A, EPS)^p. It needs no root, and no guard at A = 0."""
-    return elementwise(torch.pow, inner(A, A) + EPS, 0.5 * p)
+    return elementwise(torch.pow, off_zero(inner(A, A)), 0.5 * p)
 
 
 def unit(A: T, eps: float = 0.0) -> T:

@@ -76,6 +76,16 @@ def clamp(x: T, lo: Operand | None = None, hi: Operand | None = None) -> T:
     return x if hi is None else where(x > hi, hi, x)
 
 
+def off_zero(square: T) -> T:
+    """A sum of squares, but 1e-24 in place of 0, so that its root has finite slopes.
+
+    Adding an epsilon would move small values too, and what is small depends on the units.
+    """
+    # Under 1e-200 a second slope overflows, and so it would in float32 at much less than 1e-24.
+    data = square.data
+    return square.like(data + torch.where(data > 1e-200, 0.0, data.new_full((), 1e-24)))
+
+
 def heaviside(x: T) -> T:
     """The unit step, 1/2 at 0."""
     return x.like((torch.sign(x.data) + 1) / 2)

@@ -27,9 +27,9 @@ def test_any_batch_shape(tmp_path, batch):
 
 
 def test_a_bad_guess_does_not_loosen_the_relative_test(tmp_path):
-    # rel_tol alone would stop near u = 1000. The error is bounded by substep_del_tol.
+    # rel_tol alone would stop near u = 1000.
     model = implicit(tmp_path, ROOT, "u", solver={"max_its": 50})
-    close(model(1e7, 2.0)[0], math.sqrt(2), model.solver.substep_del_tol)
+    close(model(1e7, 2.0)[0], math.sqrt(2))
 
 
 def test_a_residual_stuck_at_round_off_converges(tmp_path):
@@ -37,12 +37,10 @@ def test_a_residual_stuck_at_round_off_converges(tmp_path):
     close(model(1.0, 2.0)[0], math.sqrt(2), 1e-15)
 
 
-@pytest.mark.parametrize("kind", ["BACKTRACKING", "STRONG_WOLFE"])
+@pytest.mark.parametrize("kind", ["Newton", "NewtonWithLineSearch"])
 def test_a_line_search_converges_where_full_steps_do_not(tmp_path, kind):
-    with pytest.raises(ConvergenceError):
-        implicit(tmp_path, ARCTANGENT, "u")(0.0, [0.5, 9.0])
-    solver = {"type": "NewtonWithLineSearch", "linesearch_type": kind}
-    close(implicit(tmp_path, ARCTANGENT, "u", solver=solver)(0.0, [0.5, 9.0])[0], [0.5, 9.0])
+    model = implicit(tmp_path, ARCTANGENT, "u", solver={"type": kind})
+    close(model(0.0, [0.5, 9.0])[0], [0.5, 9.0])
 
 
 def test_a_failure_names_the_point_and_keeps_the_others(tmp_path):
@@ -64,6 +62,20 @@ def test_verbose_prints_iterations(tmp_path, capsys):
 def test_torch_func_differentiates_the_root(tmp_path, transform):
     model, g = implicit(tmp_path, ROOT, "u"), uniform(3)
     close(transform(lambda x: model(1.0, x)[0].data)(g), torch.diag(0.5 / g.sqrt()))
+
+
+SECOND = {
+    f"{outer.__name__}-{inner.__name__}": lambda f, x, outer=outer, inner=inner: outer(inner(f))(x)
+    for outer in (torch.func.jacrev, torch.func.jacfwd)
+    for inner in (torch.func.jacrev, torch.func.jacfwd)
+} | {"autograd": torch.autograd.functional.hessian}
+
+
+@pytest.mark.parametrize("second", SECOND)
+def test_a_second_derivative_of_the_root_raises(tmp_path, second):
+    model = implicit(tmp_path, ROOT, "u")
+    with pytest.raises(RuntimeError, match="second derivative"):
+        SECOND[second](lambda x: model(1.0, x)[0].data, uniform())
 
 
 def test_autograd_reaches_parameters_but_not_the_guess(tmp_path):
@@ -124,19 +136,6 @@ def test_schur_solve_satisfies_the_equations(m):
 def test_bad_systems_are_refused(tmp_path, unknowns, options, message):
     with pytest.raises(InputError, match=rf"model\.i:\d+.*{message}"):
         implicit(tmp_path, ROOT, unknowns, **options)
-
-
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({"substep_del_tol": 0.1}, 577 / 408),
-        ({"substep_del_tol": 0.1, "max_its": 2}, 17 / 12),
-        ({}, 17 / 12),
-    ],
-)
-def test_a_marginal_pass_after_a_small_step_takes_one_more(tmp_path, options, expected):
-    # The iterates for sqrt(2) from 1 are 3/2, 17/12 and 577/408; the residual at 17/12 is 1/144.
-    close(implicit(tmp_path, ROOT, "u", solver={"abs_tol": 0.01, **options})(1.0, 2.0)[0], expected)
 
 
 def test_a_line_search_keeps_its_last_trial(tmp_path):

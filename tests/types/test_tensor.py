@@ -145,7 +145,7 @@ def test_power_of_zero_has_no_slope_in_the_exponent(n):
         (lambda x: types.signed_pow(x, Scalar(2)), -3.0, [-9, 6, -2]),
         (lambda x: types.clamp(x, 1.0), 1.0, [1, 1, 0]),
         (lambda x: types.straight_through(x, types.clamp(x, 1.0)), 0.5, [1, 1, 0]),
-        (lambda x: types.norm(x * Vec.fill(1, 0, 0), types.EPS), 0.0, [2**-26, 0, 2**26]),
+        (lambda x: types.norm(x * Vec.fill(1, 0, 0), types.EPS), 0.0, [1e-12, 0, 1e12]),
     ],
 )
 def test_singular_points(function, x, expected):

@@ -1,0 +1,113 @@
+"""Bounds the round-off in a function's result, by following it through each operation.
+
+Only what varies with the argument counts. The rest, such as t - t~1, is the same number at every
+iterate, so it is no noise to Newton's method.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+# The error allowed to one operation, in machine epsilons. Vector maths libraries promise four.
+EPSILONS = 4
+
+_PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
+_SUMS = {"sum", "mean"}
+_SAME_ERROR = {"neg", "abs"}
+_MOVES = {"cat", "stack", "clone", "index", "index_select", "gather", "flip", "roll", "repeat"}
+_MOVES |= {"_unsafe_view", "where", "select_backward", "slice_backward", "_to_copy"}
+_MOVES |= {"select_scatter", "slice_scatter", "diagonal_scatter"}
+
+
+def with_roundoff(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    """The function's value, and how far rounding x and each later result could move it."""
+    # A mode sees tensors beneath the wrappers of torch.func, so copies mark the way in and out.
+    with _Tracker() as tracker:
+        tracker.next_copy = tracker.seed
+        y = function(x.clone())
+        tracker.next_copy = tracker.error_of
+        bound = y.detach().clone()
+    return y, torch.where(bound < torch.inf, bound, 0.0)
+
+
+def _rounding(x: Tensor) -> Tensor:
+    return EPSILONS * torch.finfo(x.dtype).eps * x.abs()
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+class _Tracker(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.next_copy: Callable[[Tensor], Tensor] | None = None
+        # By id. Each tensor is kept with its error, so that no id is used twice.
+        self.errors: dict[int, tuple[Tensor, Tensor]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds."""
+        return False
+
+    def seed(self, x: Tensor) -> Tensor:
+        copy = x.clone()
+        self.errors[id(copy)] = copy, _rounding(copy)
+        return copy
+
+    def error_of(self, x: Tensor) -> Tensor:
+        if id(x) in self.errors:
+            return self.errors[id(x)][1].clone()
+        return torch.zeros_like(x) if _is_real(x) else x
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if self.next_copy and op is torch.ops.aten.clone.default:
+            copy, self.next_copy = self.next_copy, None
+            return copy(args[0])
+        result = op(*args, **(kwargs or {}))
+        varied = [i for i, x in enumerate(args) if any(id(y) in self.errors for y in _items(x))]
+        if varied and all(map(_is_real, _items(result))) and not op._schema.is_mutable:
+            errors = self._propagate(op, args, kwargs or {}, varied, result)
+            for value, error in zip(_items(result), _items(errors), strict=True):
+                self.errors[id(value)] = value, error
+        return result
+
+    def _propagate(
+        self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], varied: list[int], result: Any
+    ) -> Any:
+        name = op.overloadpacket.__name__
+
+        def replacing(i: int, value: Any, others: Sequence[Any] = args) -> Any:
+            return op(*others[:i], value, *others[i + 1 :], **kwargs)
+
+        if op.is_view or name in _MOVES:
+            return op(*tree_map_only(Tensor, self.error_of, args), **kwargs)
+        if name in _SAME_ERROR:
+            return self.error_of(args[0])
+        if not isinstance(result, Tensor):
+            return list(map(_rounding, result))
+        total = _rounding(result)
+        for i in varied:
+            error = tree_map_only(Tensor, self.error_of, args[i])
+            if name in ("add", "sub", "rsub"):
+                total = total + error
+            elif name in _SUMS:
+                total = total + replacing(i, error)
+            elif name in _PRODUCTS:
+                total = total + replacing(i, error, [abs(x) for x in args])
+            elif isinstance(error, Tensor):
+                # A difference needs no table of slopes, and stays finite where a slope does not.
+                total = total + (replacing(i, args[i] + error) - result).abs()
+        return total
+
+
+def _items(value: Any) -> list[Any]:
+    return tree_leaves(value) if isinstance(value, list | tuple) else [value]
