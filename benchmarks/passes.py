@@ -13,16 +13,16 @@ from recording import HIT, default_pair, record
 from replay import seconds
 
 import neml2aot
-from neml2aot.backends.kernel.flow import dump_flow, flow
 from neml2aot.cli.compile import main as compile_command
+from neml2aot.kernel.flow import dump_flow, flow
 
 FILES = ["viscoplasticity", "chaboche", "crystal_plasticity"]
 
 
 def variants(folder: Path) -> dict[str, list[str]]:
-    specs, found = flow("cpu", 2), {"-O2": ["-O2"]}
-    for name in dict.fromkeys(spec.name for spec in specs if not spec.required and not spec.group):
-        kept = [s for s in specs if name not in (s.name, *(inner.name for inner in s.group))]
+    specs, found = flow(2), {"-O2": ["-O2"]}
+    for name in dict.fromkeys(spec.name for spec in specs if not spec.required):
+        kept = [s for s in specs if name != s.name]
         (folder / name).write_text(dump_flow(kept))
         found[f"without {name}"] = ["--flow", str(folder / name)]
     return found | {level: [level] for level in ("-O0", "-O1", "-O3")}

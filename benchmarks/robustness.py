@@ -1,6 +1,8 @@
 """Random states and increments: each result must be a root, or be reported as a failure."""
 
 import argparse
+import itertools
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,12 +17,34 @@ MATERIALS = {
     "gurson": (71000, 190),
     "crystal_plasticity": (66700, 80),
 }
-# At a root each unknown is right to ROOT times its size, or times SMALL if it is near zero.
-ROOT, SMALL = 1e-6, 1e-3
+# At a root each unknown is right to this share of its own size.
+ROOT = 1e-6
+UNITS = {"MPa": 1.0, "Pa": 1e6}
+# What has the unit of stress: options of the files, and inputs. The first coefficient is a modulus.
+STRESSES = "yield_stress hardening_modulus saturated_hardening reference_stress C"
+STRESSES += " constant_strength initial_slope"
+STRESS_INPUTS = ("X1~1", "X2~1", "slip_hardening~1")
 IDENTITY = torch.tensor([1.0, 1, 1, 0, 0, 0], dtype=torch.float64)
 
 
-def sample(material, count):
+def restated(material, unit, folder):
+    """The path of the material's file with stresses in another unit."""
+
+    def scaled(match):
+        values = [float(x) for x in match[2].strip("'").split()]
+        # Poisson's ratio comes second, and Chaboche's A is over a stress.
+        factors = [1 / unit] if match[1] == "A" else [unit, 1, unit]
+        return (
+            f"{match[1]} = '{' '.join(repr(x * f) for x, f in zip(values, factors, strict=False))}'"
+        )
+
+    names = "|".join([*STRESSES.split(), "coefficients", "A"])
+    path = Path(folder, f"{material}.i")
+    path.write_text(re.sub(rf"\b({names}) = (.*)", scaled, (HIT / path.name).read_text()))
+    return path
+
+
+def sample(material, count, unit=1.0):
     """A value for every variable that any of the materials reads."""
     generator = torch.Generator().manual_seed(0)
 
@@ -37,7 +61,7 @@ def sample(material, count):
     accumulated, dt, increment = uniform(0, 0.1), 10 ** uniform(-3, 2), 10 ** uniform(-6, -1.5)
     plastic = directed(accumulated * uniform(0, 1), deviatoric=True)
     elastic = directed(uniform(0, 1) * strength / modulus)
-    return {
+    values = {
         "t": 1 + dt,
         "t~1": torch.ones_like(dt),
         "strain": plastic + elastic + directed(increment),
@@ -53,40 +77,45 @@ def sample(material, count):
         "orientation~1": directed(uniform(0, 1), 3),
         "slip_hardening~1": uniform(0, 100),
     }
+    return values | {name: unit * values[name] for name in STRESS_INPUTS}
 
 
-def count_outcomes(material, inputs, outputs, succeeded):
+def count_outcomes(path, inputs, outputs, succeeded):
     """The points that failed, those that passed with no root, and the largest error that passed.
 
-    The error is one more Newton step on the eager residual, whose own units are mixed.
+    An unknown's error is one more Newton step on the eager residual, as a share of that unknown.
+    A complementarity is taken on the branch that the result is on.
     """
     import neml2aot
     from neml2aot.models.equations import Equations
 
-    system = neml2aot.load_model(HIT / f"{material}.i", "update").system
+    system = neml2aot.load_model(path, "update").system
     equations, known = Equations(system, dict.fromkeys(system.unknowns, ())), inputs | outputs
     values = {name: kind(known[name][succeeded]) for name, kind in system.model.input_spec.items()}
     count = int(succeeded.sum())
+    u = equations.columns.pack(values, [count])
+    binds, wrong_side = (u > 0).double(), torch.zeros(count, dtype=torch.bool)
     with torch.no_grad():
-        residual, invert = equations.linearise(equations.columns.pack(values, [count]), values)
+        residual, invert = equations.linearise(u, equations.on_branch(values, binds))
         steps = equations.columns.unpack(invert()(residual))
+        if system.switches:
+            other = equations.residual(u, equations.on_branch(values, 1 - binds))
+            wrong_side = (other[:, equations.switch_rows(u)] < 0).any(-1)
 
     def norm(x):
         return x.data.reshape(count, -1).norm(dim=-1)
 
-    errors = torch.stack([norm(steps[n]) / (norm(values[n]) + SMALL) for n in steps]).amax(0)
-    return len(succeeded) - count, int((~(errors <= ROOT)).sum()), float(errors.max())
+    shares = [torch.where(norm(x) == 0, 0, norm(x) / norm(values[n])) for n, x in steps.items()]
+    errors = torch.stack(shares).amax(0)
+    return len(succeeded) - count, int((~(errors <= ROOT) | wrong_side).sum()), float(errors.max())
 
 
-def run_kernel(material, inputs, level=0):
+def run_kernel(path, inputs, level=0):
     import neml2aot
 
-    with tempfile.TemporaryDirectory() as folder:
-        lines = [f"Models/update/max_substepping_level={level}"]
-        neml2aot.export_model_for_aoti(
-            HIT / f"{material}.i", "update", Path(folder, "m"), emit="kernel", additional_args=lines
-        )
-        model = neml2aot.aoti.Model(Path(folder, "m"))
+    lines, folder = [f"Models/update/max_substepping_level={level}"], path.with_suffix("")
+    neml2aot.export_model_for_aoti(path, "update", folder, emit="kernel", additional_args=lines)
+    model = neml2aot.aoti.Model(folder)
     try:
         outputs = model.forward({name: inputs[name] for name in model.input_names})
     except neml2aot.ConvergenceError as error:
@@ -94,12 +123,12 @@ def run_kernel(material, inputs, level=0):
     return outputs, torch.ones(len(inputs["t"]), dtype=torch.bool)
 
 
-def run_neml2(material, inputs):
+def run_neml2(path, inputs):
     """One point at a time, since one failure ends NEML2's whole batch."""
     import neml2
 
     torch.set_default_dtype(torch.float64)
-    model, count = neml2.load_model(str(HIT / f"{material}.i"), "update"), len(inputs["t"])
+    model, count = neml2.load_model(path, "update"), len(inputs["t"])
     outputs = {
         name: torch.zeros(count, *kind.BASE_SHAPE) for name, kind in model.output_spec.items()
     }
@@ -117,12 +146,30 @@ def run_neml2(material, inputs):
     return outputs, succeeded
 
 
-def run_peer(python, material, inputs):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "points.pt")
-        torch.save(inputs, path)
-        subprocess.run([python, "-P", __file__, material, "--as-peer", path], check=True)
-        return torch.load(path)
+def run_peer(python, path, inputs):
+    points = path.with_suffix(".pt")
+    torch.save(inputs, points)
+    subprocess.run([python, "-P", __file__, path, "--as-peer", points], check=True)
+    return torch.load(points)
+
+
+def sweep(label, path, inputs, args):
+    def report(solver, inputs, result):
+        failed, wrong, worst = count_outcomes(path, inputs, *result)
+        print(
+            f"{label:24}{solver:10}{len(inputs['t']):8}{failed:8}{wrong:10}{worst:16.1e}",
+            flush=True,
+        )
+        return failed
+
+    if report("kernel", inputs, run_kernel(path, inputs)):
+        # The residual of a whole step says nothing about the end of a chain of substeps.
+        failed = int((~run_kernel(path, inputs, level=8)[1]).sum())
+        print(f"{label:24}{'substeps':10}{args.points:8}{failed:8}", flush=True)
+    if args.peer:
+        few = {name: x[: args.peer_points].clone() for name, x in inputs.items()}
+        report("kernel", few, run_kernel(path, few))
+        report("NEML2", few, run_peer(args.peer, path, few))
 
 
 def main():
@@ -138,22 +185,11 @@ def main():
         torch.save(run_neml2(*args.materials, torch.load(args.as_peer)), args.as_peer)
         return
 
-    def report(material, solver, inputs, result):
-        failed, wrong, worst = count_outcomes(material, inputs, *result)
-        row = f"{material:20}{solver:10}{len(inputs['t']):8}{failed:8}{wrong:10}{worst:16.1e}"
-        print(row, flush=True)
-
-    print(f"{'material':20}{'solver':10}  points  failed  no root   largest error")
-    for material in args.materials:
-        inputs = sample(material, args.points)
-        report(material, "kernel", inputs, run_kernel(material, inputs))
-        # The residual of a whole step says nothing about the end of a chain of substeps.
-        failed = int((~run_kernel(material, inputs, level=8)[1]).sum())
-        print(f"{material:20}{'substeps':10}{args.points:8}{failed:8}", flush=True)
-        if args.peer:
-            few = {name: x[: args.peer_points].clone() for name, x in inputs.items()}
-            report(material, "kernel", few, run_kernel(material, few))
-            report(material, "NEML2", few, run_peer(args.peer, material, few))
+    print(f"{'material':24}{'solver':10}  points  failed  no root   largest error")
+    for material, unit in itertools.product(args.materials, UNITS):
+        with tempfile.TemporaryDirectory() as folder:
+            path = restated(material, UNITS[unit], folder)
+            sweep(f"{material}, {unit}", path, sample(material, args.points, UNITS[unit]), args)
 
 
 if __name__ == "__main__":

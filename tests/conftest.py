@@ -4,7 +4,7 @@ import warnings
 import pytest
 import torch
 
-from neml2aot.backends.kernel.flow import RollbackWarning
+from neml2aot.kernel.flow import RollbackWarning
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ LAYERS = [
     {"compiler"},
     {"artifact"},
     {"backends"},
-    {"export"},
+    {"export", "kernel"},
     {"loading"},
     {"aoti"},
     {"drivers", "laws"},

@@ -1,5 +1,7 @@
 """The loop over sites, against the eager model."""
 
+import warnings
+
 import pytest
 import torch
 from support import assert_matches, compiled
@@ -144,3 +146,35 @@ def test_the_code_does_not_grow_with_the_sites(source, tmp_path):
     rate = (gap.norm(dim=-1, keepdim=True) / 2) ** 1.5 * gap / 2
     torch.testing.assert_close(x, inputs["x~1"][0] + dt * rate, rtol=1e-10, atol=0)
     torch.testing.assert_close(y, inputs["y~1"][0] + dt * mean, rtol=1e-10, atol=0)
+
+
+def differences(model, inputs, weights, step=1e-6):
+    """The slope in tau of the weighted outputs."""
+    tau = model.named_parameters()["recovery.tau"]
+    ends = [model.forward(inputs, {"recovery.tau": tau + h}) for h in (step, -step)]
+    return sum(((ends[0][n] - ends[1][n]) * w).sum() for n, w in weights.items()) / (2 * step)
+
+
+@pytest.mark.parametrize("level", [0, 4], ids=["adjoint", "substeps"])
+def test_a_thousand_sites_have_exact_derivatives(source, tmp_path, level):
+    options = {"promoted": ["recovery.tau"], "derivatives": [":recovery.tau", ":y~1"]}
+    options |= {"additional_args": [f"Models/model/max_substepping_level = {level}"]}
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        model = compiled(source, tmp_path / "model", pre=["sites = 1000"], **options)
+    assert ["adjoint" in str(note.message) for note in notes] == [True] * bool(level)
+    inputs = site_inputs(1000, points=2)
+    inputs["t"], whole = inputs["t"] + 1, model.forward(inputs | {"t": inputs["t"] + 1})
+    if level:
+        model.set_solver_config(max_its=3)
+    outputs, blocks = model.jacobian(inputs)
+    assert torch.allclose(outputs["y"], whole["y"], rtol=1e-3) == (level == 0)
+
+    weights = {name: torch.sin(9 * x) for name, x in outputs.items()}
+    slope = model.param_vjp(inputs, weights)["recovery.tau"]
+    torch.testing.assert_close(slope, differences(model, inputs, weights), rtol=1e-6, atol=0)
+    along = torch.cos(5 * inputs["y~1"])
+    ends = [model.forward(inputs | {"y~1": inputs["y~1"] + h * along}) for h in (1e-6, -1e-6)]
+    changes = {name: (ends[0][name] - ends[1][name]) / 2e-6 for name in outputs}
+    assert_matches(model.jvp(inputs, {"y~1": along})[1], changes, 1e-7)
+    assert_matches((blocks["x"]["y~1"] * along[:, None, None]).sum(-1), changes["x"], 1e-7)

@@ -165,34 +165,47 @@ private:
       for (int64_t i = 0; i < span.rows; ++i)
         span[i][0] = Real(start[i]), span[i][1] = Real(end[i]);
       this->g = chunk.values_.pack(this->step_.reads);
+      this->root = this->u;
       this->stale = true;
     }
     void accept(const Mask& mask) {
       chunk.differentiate(*this, mask, {this->step_.carry});
-      chunk.values_[this->step_.carry].put(rows_of(mask), this->u.take(rows_of(mask)));
+      chunk.values_[this->step_.carry].put(rows_of(mask), this->root.take(rows_of(mask)));
     }
     void restart(const Mask& mask) {
       this->u.put(rows_of(mask), chunk.values_[this->step_.carry].take(rows_of(mask)));
     }
   };
 
+  /// Format 1 does not list them, so there each unknown counts as one tensor.
+  std::vector<int64_t> tensors(std::vector<int64_t> listed, const Step& step) const {
+    if (listed.empty())
+      for (const int slot : step.writes)
+        listed.push_back(schedule_.sizes[slot]);
+    return listed;
+  }
+
   void solve(const Step& step) {
     const auto& options = job_.solvers[step.segment];
     const Mask healthy = status_ == 0.0;
-    Substepped system{{run_, step, values_.pack(step.guesses), values_.pack(step.reads)}, *this};
+    const Iterate<Real> guess(options, values_.pack(step.guesses),
+                              tensors(step.unknown_tensors, step),
+                              tensors(step.residual_tensors, step));
+    Substepped system{{guess, run_, step, values_.pack(step.reads)}, *this};
     Lanes reason;
     if (step.level) {
       values_.unpack({step.carry}, values_.pack(step.first_carry));
       if (differentiates(step))
         tangents_.unpack({step.carry}, tangents_.pack(step.first_carry));
       reason = detail::substep(system, options, step.level, healthy, job_.history);
+      values_.unpack(step.writes, values_.pack({step.carry}));
       if (differentiates(step))
         tangents_.unpack(step.writes, tangents_.pack({step.carry}));
     } else {
-      reason = detail::newton(system, options, healthy, job_.history);
+      reason = detail::Newton<Substepped>{system, options, healthy}.run(job_.history);
+      values_.unpack(step.writes, system.root);
       differentiate(system, healthy && reason == 0.0, step.writes);
     }
-    values_.unpack(step.writes, system.u);
     status_ = detail::select(reason != 0.0, reason + 256.0 * step.segment, status_);
   }
 

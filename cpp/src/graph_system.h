@@ -2,6 +2,7 @@
 #pragma once
 
 #include "errors.h"
+#include "iterate.h"
 #include "krylov.h"
 
 #include "neml2aot/detail/newton.h"
@@ -53,27 +54,82 @@ struct Graphs {
 
 /// Works only on the points that are still iterating.
 template <class Real>
-struct GraphSystem {
-  using Value = Lanes;
+struct GraphSystem : Iterate<Real> {
   using T = Table<Real>;
+  using Iterate<Real>::u, Iterate<Real>::r, Iterate<Real>::du, Iterate<Real>::noise;
 
   const Graphs<Real>& run;
   const Step& step_;
-  T u, g, r{u.rows, u.width}, du = r, origin = r, preconditioner{};
+  T g, margins = r, preconditioner{};
   Mask stale = Mask(true, u.rows);
 
-  Lanes constant(double x) const { return Lanes(x, u.rows); }
-
   Lanes residual(const Mask& mask) {
-    if (const Rows rows = rows_of(mask); !rows.empty()) {
-      const T at = u.take(rows), given = g.take(rows);
-      r.put(rows, run(step_.graph, {&at, &given}, u.width));
-    }
+    const int64_t n = u.width, parts = is_format_1() ? 1 : step_.branches < 0 ? 2 : 3;
+    const Rows rows = rows_of(mask);
+    const T at = u.take(rows), given = g.take(rows);
+    const T found = rows.empty() ? T() : run(step_.graph, {&at, &given}, parts * n);
+    T* const targets[] = {&r, &noise, &margins};
+    for (size_t i = 0; i < rows.size(); ++i)
+      for (int64_t part = 0; part < parts; ++part)
+        std::copy_n(found[i] + part * n, n, (*targets[part])[rows[i]]);
     return r.dot(r);
   }
 
-  void step(const Mask& mask, Lanes& du2, Lanes& u2) {
+  bool is_format_1() const { return step_.unknown_tensors.empty(); }
+
+  Lanes bound(const Mask& mask) {
+    if (is_format_1())
+      estimate_noise(mask);
+    return Iterate<Real>::bound(mask);
+  }
+
+  /// Where the graph gives no bound, see what round-off in the unknowns does to r. Such a model was
+  /// released with `abs_tol` as its floor, so that stays.
+  void estimate_noise(const Mask& mask) {
+    const T at = u, exact = r;
+    for (const int64_t i : rows_of(mask))
+      for (int64_t c = 0; c < u.width; ++c)
+        u[i][c] += Real(std::sin(1.0 + c * c) * this->options.roundoff) * std::abs(u[i][c]);
+    residual(mask);
+    for (const int64_t i : rows_of(mask))
+      for (int64_t c = 0; c < u.width; ++c)
+        noise[i][c] = std::abs(r[i][c] - exact[i][c]) + Real(this->options.atol);
+    u = at;
+    r = exact;
+  }
+
+  Mask switch_branches(const Mask& mask) {
+    Mask switched(false, u.rows);
+    int64_t offset = 0;
+    for (size_t k = 0; k < step_.reads.size() && step_.reads[k] != step_.branches; ++k)
+      offset += run.schedule.sizes[step_.reads[k]];
+    for (const int64_t i : offset < g.width && step_.branches >= 0 ? rows_of(mask) : Rows())
+      for (int64_t c = 0; c < u.width; ++c)
+        if (margins[i][c] < 0) {
+          g[i][offset + c] = 1 - g[i][offset + c];
+          switched[i] = stale[i] = true;
+        }
+    return switched;
+  }
+
+  /// A Krylov solver sees only the largest residuals, so its step proves nothing about the others.
+  Mask is_small(double tolerance) {
+    Mask small = Iterate<Real>::is_small(tolerance);
+    if (!step_.krylov || is_format_1())
+      return small;
+    const T left = this->sizes(r, step_.residual_tensors);
+    const T terms = this->sizes(noise, step_.residual_tensors);
+    // The bounds are a sixteenth of `roundoff` times the terms.
+    const double share = 16 * tolerance / this->options.roundoff;
+    this->each(Mask(small),
+               [&](int64_t at, int64_t i) { small[i] &= left.data[at] <= share * terms.data[at]; });
+    return small;
+  }
+
+  void step(const Mask& mask) {
     const Rows rows = rows_of(mask);
+    if (rows.empty())
+      return;
     const T at = u.take(rows), given = g.take(rows), rhs = r.take(rows);
     if (step_.krylov) {
       du.put(rows, iterate(mask, rows, at, given, rhs));
@@ -81,17 +137,6 @@ struct GraphSystem {
       const T a = run(step_.jacobian, {&at, &given});
       du.put(rows, run(step_.solve, {&a, &rhs}, u.width));
     }
-    origin = u;
-    du2 = du.dot(du);
-    u2 = u.dot(u);
-  }
-
-  Lanes alignment() const { return r.dot(du); }
-
-  void move(const Lanes& alpha, const Mask& mask) {
-    for (const int64_t i : rows_of(mask))
-      for (int64_t c = 0; c < u.width; ++c)
-        u[i][c] = origin[i][c] + Real(alpha[i]) * du[i][c];
   }
 
   /// The tangents of the unknowns, from those of the givens: a row holds all its directions.

@@ -26,6 +26,9 @@ public:
         kernel_(static_cast<const detail::Kernel*>(library_.symbol("neml2aot_kernel"))) {
     if (!kernel_)
       bad_artifact(build.files[0].path + " is not a neml2aot kernel");
+    const auto* version = static_cast<const int32_t*>(library_.symbol("neml2aot_kernel_version"));
+    if (version && *version > detail::kernel_version)
+      bad_artifact(build.files[0].path + " is newer than this runtime. Upgrade neml2aot.");
     if (!on_cpu_) {
       device_ = index_of(device);
       if (const char* reason = kernel_->open(&device_))

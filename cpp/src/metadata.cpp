@@ -164,6 +164,14 @@ private:
     return found;
   }
 
+  static std::vector<int64_t> parts(const Json& sizes, int64_t total) {
+    std::vector<int64_t> found;
+    for (const auto& size : sizes)
+      total -= found.emplace_back(bounded(size, 1));
+    require(total == 0, "the tensors do not fit the unknowns");
+    return found;
+  }
+
   int graph(const Json& json, const char* role) const {
     return json.contains(role) ? graphs_.at(json[role]) : -1;
   }
@@ -206,6 +214,15 @@ private:
     require(metadata.segments[step.segment].solver.has_value(), "a segment has no solver_config");
     step.guesses = slots(json.at("guesses"));
     require(width(step.guesses) == width(step.writes), "the guesses do not fit the unknowns");
+    if (json.contains("unknown_tensors")) {
+      step.unknown_tensors = parts(json["unknown_tensors"], width(step.writes));
+      step.residual_tensors = parts(json.at("residual_tensors"), width(step.writes));
+    }
+    if (json.contains("branches")) {
+      step.branches = slots_.at(json["branches"]);
+      require(schedule.sizes[step.branches] == width(step.writes) && !step.unknown_tensors.empty(),
+              "the branches do not fit the unknowns");
+    }
     step.jacobian = graph(json, "jacobian");
     step.solve = graph(json, "solve");
     step.matvec = graph(json, "matvec");

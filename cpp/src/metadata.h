@@ -83,6 +83,9 @@ struct Step {
   int trips = 1, guard = -1;
 
   Slots guesses;
+  // The size of each tensor. Both are empty in format 1, whose residual graph gives r alone.
+  std::vector<int64_t> unknown_tensors, residual_tensors;
+  int branches = -1;
   int jacobian = -1, solve = -1, matvec = -1;
   std::optional<Krylov> krylov, input_krylov, parameter_krylov;
   int level = 0, carry = -1, span = -1;

@@ -209,9 +209,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = _parser().parse_intermixed_args(_bound(sys.argv[1:] if argv is None else argv))
     options = _options(args)
     if args.dump_flow:
-        from neml2aot.backends.kernel.flow import dump_flow, flow
+        from neml2aot.kernel.flow import dump_flow, flow
 
-        print(dump_flow(flow(options.devices[0], options.level)))
+        print(dump_flow(flow(options.level)))
         return
     if args.plan:
         _print_plan(options)

@@ -95,7 +95,7 @@ def _describe_source(model: Model) -> Json:
     for leaf, name in parameter_paths(whole).values():
         names = [spelling for spelling, owner in spellings.items() if owner == (leaf, name)]
         flags[id(leaf.parameter(name).data)] = min(names, key=len)
-    steps, _ = flatten(model, {name: name for name in model.input_spec}, Slots())
+    parts, _ = flatten(model, {name: name for name in model.input_spec}, Slots())
     return {
         "name": type(model).__name__,
         "model": model.block.name,
@@ -109,9 +109,9 @@ def _describe_source(model: Model) -> Json:
         "segments": [
             {
                 "kind": "implicit" if run[0].model.solves else "forward",
-                "name": ", ".join(step.model.block.name for step in run),
+                "name": ", ".join(part.model.block.name for part in run),
             }
-            for run in split_at_solves(steps)
+            for run in split_at_solves(parts)
         ],
     }
 

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from neml2aot import aoti
 from neml2aot.artifact import Artifact
 from neml2aot.backends import toolchain
-from neml2aot.backends.kernel.cpu import cpu_build
-from neml2aot.backends.scalar.graph import Unsupported
+from neml2aot.backends.cpu import cpu_build
 from neml2aot.compiler.build import Plan, build
 from neml2aot.compiler.goldens import Goldens, goldens
 from neml2aot.compiler.kernels import RIVALS, Tuning, make_kernel
 from neml2aot.compiler.options import Options
 from neml2aot.compiler.run import Run
 from neml2aot.export.load import LoadedModel
+from neml2aot.kernel.scalar.graph import Unsupported
 from neml2aot.program import Program
 
 # Enough points to hide the fixed cost of a call, and enough rounds to meet a quiet moment.

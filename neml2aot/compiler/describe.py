@@ -9,8 +9,8 @@ import torch
 from neml2aot.artifact import Artifact, Json, cache
 from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat
-from neml2aot.backends.scalar.constancy import constant_pairs
 from neml2aot.errors import InputError
+from neml2aot.kernel.scalar.constancy import constant_pairs
 from neml2aot.program import Forward, Pair, Port, Program
 from neml2aot.settings import Shape
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from neml2aot.backends.kernel.build import build_kernel
-from neml2aot.backends.kernel.flow import PassRecord, flow, read_flow, run_passes
-from neml2aot.backends.kernel.ir import Kernel
-from neml2aot.backends.kernel.sites.build import MIN_SITES, build_site_kernel
-from neml2aot.backends.scalar.eliminate import ORDERS
-from neml2aot.backends.scalar.graph import Unsupported
 from neml2aot.compiler.run import Run
 from neml2aot.errors import InputError
+from neml2aot.kernel.build import build_kernel
+from neml2aot.kernel.flow import PassRecord, flow, read_flow, run_passes
+from neml2aot.kernel.ir import Kernel
+from neml2aot.kernel.scalar.eliminate import ORDERS
+from neml2aot.kernel.scalar.graph import Unsupported
 from neml2aot.program import Program
 
 if TYPE_CHECKING:
@@ -30,27 +29,13 @@ def make_kernel(
     program: Program, target: str, options: Options, run: Run, tuning: Tuning | None = None
 ) -> Kernel:
     """Raises Unsupported. `run` is told why a slower route was taken, and what each pass did."""
-    ports = (*program.inputs, *program.parameters)
-    sites = max((port.sub_batch_shape[0] for port in ports if port.sub_batch_shape), default=0)
     # -O0 solves by dense LU, and -O1 tries one order.
     orders = {0: [], 1: list(ORDERS)[:1]}.get(options.level, list(ORDERS))
     arguments: Tuning = {"orders": orders, **(tuning or {})}
-    if sites < MIN_SITES:
-        kernel = build_kernel(program, **arguments)
-    else:
-        try:
-            if target != "cpu":
-                raise Unsupported("only a CPU's kernel has that loop")
-            kernel = build_site_kernel(program)
-        except Unsupported as reason:
-            why = f"the {target} kernel unrolls its {sites} sites and does not loop over them"
-            try:
-                kernel = build_kernel(program, **arguments)
-            except Unsupported as error:
-                raise Unsupported(f"{why} ({reason}), and {error}") from None
-            run.notes.append(f"{why}: {reason}")
+    kernel = build_kernel(program, **arguments)
+    run.notes += [note for note in kernel.notes if note not in run.notes]
     records: list[PassRecord] = []
-    passes = read_flow(options.flow) if options.flow else flow(target, options.level)
+    passes = read_flow(options.flow) if options.flow else flow(options.level)
     kernel = run_passes(kernel, passes, records)
     for x in records:
         run.log(f"{target} pass {x.name}: {x.operations} operations, {x.seconds:.3f} s")

@@ -75,7 +75,7 @@ class Options:
         if self.jobs < 1:
             raise InputError(f"-j takes a number from 1 up, not {self.jobs}")
         if self.flow is not None:
-            from neml2aot.backends.kernel.flow import read_flow
+            from neml2aot.kernel.flow import read_flow
 
             read_flow(self.flow)
         if self.model and self.driver:

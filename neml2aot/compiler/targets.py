@@ -64,7 +64,7 @@ def _find_cxx(options: Options) -> None:
 
 
 def _find_nvcc(options: Options) -> None:
-    from neml2aot.backends.kernel.cuda import check_tools
+    from neml2aot.backends.cuda import check_tools
 
     check_tools(options.cuda_archs)
 
@@ -78,7 +78,7 @@ def _find_neuron_tools(options: Options) -> None:
 
 
 def cpu_kernel(task: Task) -> list[Build]:
-    from neml2aot.backends.kernel.cpu import cpu_build
+    from neml2aot.backends.cpu import cpu_build
     from neml2aot.compiler.kernels import device_kernel
 
     kernel = device_kernel(task, task.tuning)
@@ -89,7 +89,7 @@ def cpu_kernel(task: Task) -> list[Build]:
 
 
 def cuda_kernel(task: Task) -> list[Build]:
-    from neml2aot.backends.kernel.cuda import cuda_build
+    from neml2aot.backends.cuda import cuda_build
     from neml2aot.compiler.kernels import device_kernel
 
     kernel = device_kernel(task, None)

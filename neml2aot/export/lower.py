@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +10,18 @@ from typing import Any
 import torch
 
 from neml2aot.export.faithful import check_laws
-from neml2aot.export.partition import Partition, Step, Wiring, flatten
+from neml2aot.export.partition import Part, Partition, Wiring, flatten
 from neml2aot.export.shapes import stand_in
 from neml2aot.export.solver_config import krylov_config, newton_config
 from neml2aot.export.tracing import labelled, trace
 from neml2aot.models import Model
+from neml2aot.models.complementarity import branch_of
 from neml2aot.models.implicit import ImplicitUpdate
 from neml2aot.models.loop import Loop
 from neml2aot.models.model import Values
 from neml2aot.models.predictors import ExtrapolationPredictor
 from neml2aot.program import Forward, Implicit, Piece, PointGraph, Substeps
-from neml2aot.types import Scalar
+from neml2aot.types import Scalar, TensorWrapper
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class Lowering:
 
     def segments(self) -> list[Forward | Implicit]:
         lowered: list[Forward | Implicit] = []
-        for i, steps in enumerate(self.partition.segments):
-            model, later = steps[0].model, itertools.chain(*self.partition.segments[i + 1 :])
+        for i, parts in enumerate(self.partition.segments):
+            model, later = parts[0].model, itertools.chain(*self.partition.segments[i + 1 :])
             if isinstance(model, ImplicitUpdate):
-                lowered.append(self._implicit(model, steps[0]))
+                lowered.append(self._implicit(model, parts[0]))
                 continue
             needed = {*self.partition.outputs.values(), *_read_by(later)}
-            name = " ".join(step.model.block.name for step in steps)
-            lowered.append(Forward(name, self._pieces(self._calls(steps), needed)))
+            name = " ".join(part.model.block.name for part in parts)
+            lowered.append(Forward(name, self._pieces(self._calls(parts), needed)))
         return lowered
 
     def _note(self, call: Call) -> Call:
@@ -73,31 +73,31 @@ class Lowering:
             self.examples[slot] = stand_in(type(value), value.sub_batch_shape)
         return call
 
-    def _calls(self, steps: Iterable[Step], guards: dict[int, str] | None = None) -> list[Call]:
+    def _calls(self, parts: Iterable[Part], guards: dict[int, str] | None = None) -> list[Call]:
         calls = []
-        for step in steps:
-            if isinstance(step.model, Loop):
-                calls += self._loop(step.model, step, (guards or {}).get(id(step)))
-            elif isinstance(step.model, ImplicitUpdate):
-                raise step.model.error("cannot be compiled as a part of a predictor")
+        for part in parts:
+            if isinstance(part.model, Loop):
+                calls += self._loop(part.model, part, (guards or {}).get(id(part)))
+            elif isinstance(part.model, ImplicitUpdate):
+                raise part.model.error("cannot be compiled as a part of a predictor")
             else:
                 calls.append(
-                    self._note(Call(step.model, step.model.evaluate, step.reads, step.writes))
+                    self._note(Call(part.model, part.model.evaluate, part.reads, part.writes))
                 )
-            check_laws(step.model, self._at(step.reads))
+            check_laws(part.model, self._at(part.reads))
         return calls
 
-    def _loop(self, loop: Loop, step: Step, guard: str | None) -> list[Call]:
-        inputs = {name: self.examples[slot] for name, slot in step.reads.items()}
+    def _loop(self, loop: Loop, part: Part, guard: str | None) -> list[Call]:
+        inputs = {name: self.examples[slot] for name, slot in part.reads.items()}
         carried = {
-            name: step.writes.get(name) or self.slots.new(name) for name in loop.start(inputs)
+            name: part.writes.get(name) or self.slots.new(name) for name in loop.start(inputs)
         }
-        reads = step.reads | {f"carried {name}": slot for name, slot in carried.items()}
+        reads = part.reads | {f"carried {name}": slot for name, slot in carried.items()}
 
         def body(values: Values) -> Values:
             return loop.iterate(values, {name: values[f"carried {name}"] for name in carried})
 
-        start = self._note(Call(loop, loop.start, step.reads, carried))
+        start = self._note(Call(loop, loop.start, part.reads, carried))
         return [start, Call(loop, body, reads, carried, loop.trips(inputs), guard)]
 
     def _pieces(self, calls: Sequence[Call], needed: Iterable[str]) -> tuple[Piece, ...]:
@@ -130,12 +130,12 @@ class Lowering:
         """The calls, with the loops that serve only cold points guarded, and the guessed slots."""
         if update.predictor is None:
             return [], {}
-        steps, guessed = flatten(update.predictor, reads, self.slots)
+        parts, guessed = flatten(update.predictor, reads, self.slots)
         flags, guards, needed = [], {}, set(guessed.values())
-        for step in reversed(steps):
-            model, inputs = step.model, dict(step.reads)
-            if needed.isdisjoint(step.writes.values()):
-                guards[id(step)] = ""
+        for part in reversed(parts):
+            model, inputs = part.model, dict(part.reads)
+            if needed.isdisjoint(part.writes.values()):
+                guards[id(part)] = ""
                 continue
             if isinstance(model, ExtrapolationPredictor) and model.cold_inputs:
                 times = {name: inputs[name] for name in (f"{model.time}~1", f"{model.time}~2")}
@@ -144,7 +144,7 @@ class Lowering:
                     inputs = {n: slot for n, slot in inputs.items() if n not in model.cold_inputs}
             needed.update(inputs.values())
         if not flags:
-            return self._calls(steps), guessed
+            return self._calls(parts), guessed
 
         def any_cold(values: Values) -> Values:
             cold = [m.is_cold({n: values[s] for n, s in times.items()}).data for m, times in flags]
@@ -153,36 +153,50 @@ class Lowering:
         guard = self.slots.new("cold")
         slots = {slot: slot for _, times in flags for slot in times.values()}
         flag = self._note(Call(update, any_cold, slots, {"cold": guard}))
-        return [flag, *self._calls(steps, dict.fromkeys(guards, guard))], guessed
+        return [flag, *self._calls(parts, dict.fromkeys(guards, guard))], guessed
 
-    def _implicit(self, update: ImplicitUpdate, step: Step) -> Implicit:
+    def _implicit(self, update: ImplicitUpdate, part: Part) -> Implicit:
         system = update.system
-        calls, guessed = self._predictor(update, step.reads)
-        guesses = {name: guessed.get(name) or step.reads[name] for name in system.unknowns}
-        shapes = update.unknown_shapes(self._at(step.reads), self._at(guesses))
-        for name, slot in step.writes.items():
+        calls, guessed = self._predictor(update, part.reads)
+        guesses = {name: guessed.get(name) or part.reads[name] for name in system.unknowns}
+        shapes = update.unknown_shapes(self._at(part.reads), self._at(guesses))
+        for name, slot in part.writes.items():
             self.examples[slot] = stand_in(update.output_spec[name], shapes[name])
+        if system.switches:
+            rested = {name: self.slots.new(name) for name in guesses}
+            calls.append(self._note(Call(update, system.at_rest, guesses, rested)))
+            guesses = rested
         if calls or any(x.sub_batch_shape != shapes[n] for n, x in self._at(guesses).items()):
             spread = self._spread(update, guesses, shapes)
             calls, guesses = [*calls, spread], spread.writes
 
-        body, variables, substeps = [], step.reads | step.writes, None
+        body, variables, substeps = [], part.reads | part.writes, None
         if update.max_substepping_level:
-            history = {name: step.reads[f"{name}~1"] for name in update.chained}
+            history = {name: part.reads[f"{name}~1"] for name in update.chained}
             if any(x.sub_batch_shape != shapes[n] for n, x in self._at(history).items()):
                 raise update.error("needs the history of each unknown in its sub-batch shape")
             first = tuple((guesses | history).values())
-            substeps = Substeps(update.max_substepping_level, *self._substep_slots(step), first)
-            body.append(self._staging(update, step, substeps))
+            span = self._flat_slot("span", 2)
+            carry = self._flat_slot("carry", _size(self._at(part.writes)))
+            substeps = Substeps(update.max_substepping_level, span, carry, first)
+            body.append(self._staging(update, part, substeps))
             variables |= body[0].writes
-        steps, outputs = flatten(system.model, variables, self.slots)
-        body += self._calls(steps)
+        parts, outputs = flatten(system.model, variables, self.slots)
+        branches = None
+        if system.switches:
+            body.append(self._branching(update, part))
+            (branches,) = body[-1].reads.values()
+            flags = {outputs[name]: branch_of(name) for name in system.switches}
+            for inner in parts:
+                names = [flags[slot] for slot in inner.writes.values() if slot in flags]
+                inner.reads.update({name: body[-1].writes[name] for name in names})
+        body += self._calls(parts)
         for loop in (call.owner for call in body if call.trips is not None):
             raise loop.error("has no derivative, so it cannot be a part of a residual")
         residuals = {n: outputs[r] for n, r in zip(system.unknowns, system.residuals, strict=True)}
         body.append(self._spread(update, residuals, shapes))
 
-        unknowns = [step.writes[name] for name in system.unknowns]
+        unknowns = [part.writes[name] for name in system.unknowns]
         own = {*unknowns, *(slot for call in body for slot in call.writes.values())}
         givens = [slot for slot in _read_by(body) if slot not in own]
         return Implicit(
@@ -197,6 +211,8 @@ class Lowering:
             parameter_krylov=krylov_config(update.param_sensitivity_solver),
             blocked=tuple(name in system.block_unknowns for name in system.unknowns),
             substeps=substeps,
+            switches=tuple(name in system.switches for name in system.residuals),
+            branches=branches,
         )
 
     def _at(self, wiring: Wiring) -> Values:
@@ -210,30 +226,43 @@ class Lowering:
 
         return self._note(Call(update, spread, reads, {n: self.slots.new(n) for n in reads}))
 
-    def _substep_slots(self, step: Step) -> tuple[str, str]:
-        span, carry = self.slots.new("span"), self.slots.new("carry")
-        size = sum(x.data.numel() for x in self._at(step.writes).values())
-        self.examples |= {span: stand_in(Scalar, [2]), carry: stand_in(Scalar, [size])}
-        return span, carry
+    def _flat_slot(self, name: str, size: int) -> str:
+        slot = self.slots.new(name)
+        self.examples[slot] = stand_in(Scalar, [size])
+        return slot
 
-    def _staging(self, update: ImplicitUpdate, step: Step, substeps: Substeps) -> Call:
+    def _branching(self, update: ImplicitUpdate, part: Part) -> Call:
+        """Give each complementarity its rows of the solver's vector of branches."""
+        system, unknowns = update.system, self._at(part.writes)
+        rows = dict(zip(map(branch_of, system.residuals), unknowns.values(), strict=True))
+        reads = {"branches": self._flat_slot("branches", _size(unknowns))}
+        writes = {name: self.slots.new(name) for name in map(branch_of, system.switches)}
+        return self._note(Call(update, lambda x: _split(x["branches"], rows), reads, writes))
+
+    def _staging(self, update: ImplicitUpdate, part: Part, substeps: Substeps) -> Call:
         """Ramp the forces over the span, and take the unknowns' history from the carry."""
-        unknowns = self._at(step.writes)
+        history = {f"{name}~1": x for name, x in self._at(part.writes).items()}
         ramped = [name + lag for name in update.ramped for lag in ("", "~1")]
 
         def stage(values: Values) -> Values:
             start, end = map(Scalar.wrap, values["the span"].data.unbind())
-            parts = values["the carry"].data.split([math.prod(x.shape) for x in unknowns.values()])
-            return update.staged(values, start, end) | {
-                f"{name}~1": like.like(part.reshape(like.shape))
-                for (name, like), part in zip(unknowns.items(), parts, strict=True)
-            }
+            return update.staged(values, start, end) | _split(values["the carry"], history)
 
-        reads = {name: step.reads[name] for name in ramped}
+        reads = {name: part.reads[name] for name in ramped}
         reads |= {"the span": substeps.span, "the carry": substeps.carry}
         staged = [*ramped, *(f"{name}~1" for name in update.chained)]
         return self._note(Call(update, stage, reads, {n: self.slots.new(n) for n in staged}))
 
 
-def _read_by(steps: Iterable[Step | Call]) -> list[str]:
-    return list(dict.fromkeys(slot for step in steps for slot in step.reads.values()))
+def _size(values: Values) -> int:
+    return sum(x.data.numel() for x in values.values())
+
+
+def _split(flat: TensorWrapper, examples: Values) -> Values:
+    parts = flat.data.split([x.data.numel() for x in examples.values()])
+    pairs = zip(examples.items(), parts, strict=True)
+    return {name: example.like(part.reshape(example.shape)) for (name, example), part in pairs}
+
+
+def _read_by(parts: Iterable[Part | Call]) -> list[str]:
+    return list(dict.fromkeys(slot for part in parts for slot in part.reads.values()))

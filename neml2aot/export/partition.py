@@ -18,7 +18,7 @@ Wiring = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Step:
+class Part:
     """A model that is not composed, with the slot of each of its variables."""
 
     model: Model
@@ -39,48 +39,48 @@ class Slots:
 
 @dataclass(frozen=True)
 class Partition:
-    """Each segment is one implicit update, or a run of other steps."""
+    """Each segment is one implicit update, or a run of other parts."""
 
-    segments: list[list[Step]]
+    segments: list[list[Part]]
     outputs: Wiring
     reductions: dict[str, BatchReduction]
     slots: Slots
 
 
-def flatten(model: Model, reads: Mapping[str, str], slots: Slots) -> tuple[list[Step], Wiring]:
-    """The steps in dependency order, and the slots of the model's outputs."""
+def flatten(model: Model, reads: Mapping[str, str], slots: Slots) -> tuple[list[Part], Wiring]:
+    """The parts in dependency order, and the slots of the model's outputs."""
     if not isinstance(model, ComposedModel):
         writes = {name: slots.new(name) for name in model.output_spec}
-        return [Step(model, {name: reads[name] for name in model.input_spec}, writes)], writes
-    steps, state = [], dict(reads)
+        return [Part(model, {name: reads[name] for name in model.input_spec}, writes)], writes
+    parts, state = [], dict(reads)
     for member in model.members:
         inner, written = flatten(member, state, slots)
-        steps += inner
+        parts += inner
         state |= written
-    return steps, {name: state[name] for name in model.output_spec}
+    return parts, {name: state[name] for name in model.output_spec}
 
 
 def partition(model: Model) -> Partition:
     slots = Slots()
-    steps, outputs = flatten(model, {name: slots.new(name) for name in model.input_spec}, slots)
+    parts, outputs = flatten(model, {name: slots.new(name) for name in model.input_spec}, slots)
     reductions = {}
-    for step in steps:
-        if isinstance(step.model, BatchReduction):
-            (terms,), (reduced,) = step.reads.values(), step.writes.values()
-            if readers := [other.model for other in steps if reduced in other.reads.values()]:
-                raise step.model.error(
+    for part in parts:
+        if isinstance(part.model, BatchReduction):
+            (terms,), (reduced,) = part.reads.values(), part.writes.values()
+            if readers := [other.model for other in parts if reduced in other.reads.values()]:
+                raise part.model.error(
                     f"feeds [{readers[0].block.path}]. In a compiled model points are "
                     "independent, so a reduction over them can only be an output."
                 )
             for name in (name for name, slot in outputs.items() if slot == reduced):
-                outputs[name], reductions[name] = terms, step.model
-    steps = [step for step in steps if not isinstance(step.model, BatchReduction)]
-    return Partition(list(split_at_solves(steps)), outputs, reductions, slots)
+                outputs[name], reductions[name] = terms, part.model
+    parts = [part for part in parts if not isinstance(part.model, BatchReduction)]
+    return Partition(list(split_at_solves(parts)), outputs, reductions, slots)
 
 
-def split_at_solves(steps: list[Step]) -> Iterator[list[Step]]:
-    for solves, run in itertools.groupby(steps, lambda s: isinstance(s.model, ImplicitUpdate)):
+def split_at_solves(parts: list[Part]) -> Iterator[list[Part]]:
+    for solves, run in itertools.groupby(parts, lambda s: isinstance(s.model, ImplicitUpdate)):
         if solves:
-            yield from ([step] for step in run)
+            yield from ([part] for part in run)
         else:
             yield list(run)

@@ -66,7 +66,8 @@ class Implicit:
     """The residual graph reads the unknowns and then the givens. A solver of None is direct.
 
     `blocked` tells, for each unknown and its residual, whether its sites are declared to meet only
-    through the other unknowns.
+    through the other unknowns. `switches` tells whether the residual is a complementarity. If any
+    is, the graph also reads the flat slot `branches`, which is 1 in the rows whose limit binds.
     """
 
     name: str
@@ -80,6 +81,8 @@ class Implicit:
     parameter_krylov: Krylov | None
     blocked: tuple[bool, ...]
     substeps: Substeps | None
+    switches: tuple[bool, ...]
+    branches: str | None
 
     @property
     def givens(self) -> tuple[str, ...]:
@@ -155,6 +158,19 @@ class Program:
 
     def size(self, *slots: str) -> int:
         return sum(math.prod(self.shapes[slot]) for slot in slots)
+
+    def tensor_sizes(self, slots: Iterable[str]) -> list[int]:
+        """The size of each tensor in these slots, site by site. Its numbers share a unit."""
+        counts = {slot: math.prod(self.sub_batch_shapes[slot]) for slot in slots}
+        return [self.size(slot) // count for slot, count in counts.items() for _ in range(count)]
+
+    @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return {slot: tuple(map(str, shape)) for slot, shape in self.sub_batch_shapes.items()}
+
+    @property
+    def axis_sizes(self) -> dict[str, int]:
+        return {str(size): size for shape in self.sub_batch_shapes.values() for size in shape}
 
     def sources(self, pairs: tuple[Pair, ...]) -> list[Port]:
         """What the pairs differentiate by. Their numbers, in this order, are the directions."""

@@ -12,8 +12,9 @@ from support import HIT, SHARED, command, needs_shared
 
 import neml2aot
 from neml2aot.backends import toolchain
-from neml2aot.backends.scalar.opcodes import OPCODES
 from neml2aot.errors import ArtifactError, BuildError, InputError
+from neml2aot.kernel.printer import spelled
+from neml2aot.kernel.scalar.opcodes import OPCODES
 
 BENCHMARKS = ["elasticity", "isoharden", "radret", "chaboche2", "scpcoup"]
 
@@ -106,9 +107,10 @@ def test_nvcc_builds_one_artifact_for_cpu_and_cuda(tmp_path):
 @needs_nvcc
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_nvcc_has_every_operation_in_the_models_precision(tmp_path, dtype):
-    # Only CPU kernels loop over sites.
-    rows = [row for name, row in OPCODES.items() if name != "sum_sites"]
-    calls = [row.cpp.format("w[0]", "w[1]", "w[2]") for row in rows]
+    names = OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes"}
+    calls = [
+        spelled(name, ["w[0]", "w[1]", "w[2]"][: OPCODES[name].arity]) for name in sorted(names)
+    ]
     lines = ['#include "neml2aot/kernel/scalar.h"', "namespace neml2aot::detail {"]
     lines += ["__global__ void all(V* w) {", "w[3] = splat(NAN); w[4] = splat(-INFINITY);"]
     for i, call in enumerate(calls):

@@ -7,7 +7,7 @@ from support import HIT, assert_matches
 
 from neml2aot import aoti
 from neml2aot.aoti.executors import ThroughHost
-from neml2aot.backends.kernel import cuda
+from neml2aot.backends import cuda
 from neml2aot.errors import ArtifactError, ConvergenceError, InputError
 
 

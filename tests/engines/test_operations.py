@@ -9,10 +9,10 @@ import torch
 from support import compiled
 
 from neml2aot import Input, Leaf, Output, register
-from neml2aot.backends.scalar.graph import Graph, Unsupported
-from neml2aot.backends.scalar.jumps import before_jumps
-from neml2aot.backends.scalar.unroll import unroll
 from neml2aot.export.tracing import trace
+from neml2aot.kernel.scalar.graph import Graph, Unsupported
+from neml2aot.kernel.scalar.jumps import before_jumps
+from neml2aot.kernel.scalar.unroll import unroll
 from neml2aot.schema import REGISTRY
 from neml2aot.types import Scalar
 

@@ -11,12 +11,11 @@ sweep = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/robustness.py"))
 
 
 @pytest.mark.parametrize("material", sweep.MATERIALS)
-def test_random_point_gives_a_root_or_is_reported(material):
-    inputs = sweep.sample(material, 2000)
-    outputs, succeeded = sweep.run_kernel(material, inputs)
-    failed, wrong, _ = sweep.count_outcomes(material, inputs, outputs, succeeded)
+def test_random_point_gives_a_root_or_is_reported(material, tmp_path):
+    path, inputs = sweep.restated(material, 1e6, tmp_path), sweep.sample(material, 2000, 1e6)
+    outputs, succeeded = sweep.run_kernel(path, inputs)
+    failed, wrong, _ = sweep.count_outcomes(path, inputs, outputs, succeeded)
     assert wrong == 0
-    # The rates of docs/robustness.md, with room for the smaller sample.
-    assert failed / 2000 < (0.28 if material == "crystal_plasticity" else 0.005)
+    assert failed / 2000 < 0.005
     for value in outputs.values():
         assert torch.equal(value.reshape(2000, -1).isfinite().all(-1), succeeded)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from neml2aot import Input, Leaf, Option, Output, Parameter, register
-from neml2aot.types import Scalar, Vec, log, sqrt, where
+from neml2aot.types import Scalar, Vec, atan, log, sin, sqrt, where
 
 
 @register
@@ -17,7 +17,7 @@ class Formula(Leaf):
     formula = Option(str)
 
     def forward(self, x, p):
-        names = {"log": log, "sqrt": sqrt, "where": where, "p": p}
+        names = {"atan": atan, "log": log, "sin": sin, "sqrt": sqrt, "where": where, "p": p}
         names["mean"] = lambda a: Scalar(a.data.mean(-1), a.sub_batch_ndim - 1)
         return eval(self.formula, names | dict(zip("abcd", x, strict=False)))
 

@@ -11,8 +11,8 @@ from neml2aot.backends.neuron.functions import RULES
 from neml2aot.backends.neuron.goldens import goldens
 from neml2aot.backends.neuron.hlo import Builder
 from neml2aot.backends.neuron.lower import MissingOperation, to_hlo
-from neml2aot.backends.scalar.opcodes import OPCODES
 from neml2aot.export.tracing import record
+from neml2aot.kernel.scalar.opcodes import OPCODES
 
 F = torch.nn.functional
 W = torch.linspace(-1, 2, 12, dtype=torch.float64).view(3, 4)
@@ -44,7 +44,7 @@ def joined(*functions):
 
 def test_every_scalar_opcode_has_a_rule():
     # That one comes from no elementwise operation.
-    assert RULES.keys() == OPCODES.keys() - {"sum_sites"}
+    assert RULES.keys() == OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes"}
 
 
 @needs_xla

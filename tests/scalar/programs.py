@@ -4,17 +4,17 @@ import random
 
 import numpy as np
 
-from neml2aot.backends.scalar.graph import Graph
-from neml2aot.backends.scalar.opcodes import OPCODES
+from neml2aot.kernel.scalar.graph import Graph
+from neml2aot.kernel.scalar.opcodes import OPCODES
 
 CONSTANTS = (0, 1, -1, 2, -2, 0.5, -0.5, 3, 1 / 3, 1e-3, 7.25)
 
 
-def evaluate(g, roots, cells):
+def evaluate(g, roots, cells, given=()):
     """`cells[i]` is what load i reads: a number, or an array with one for each point."""
-    values = {}
+    values = dict(given)
     with np.errstate(all="ignore"):
-        for node in g.reachable(roots):
+        for node in g.reachable(roots, dict(given)):
             op, args, value = g.nodes[node]
             if op == "load":
                 values[node] = np.asarray(cells[int(value)], dtype=float)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scalar.programs import evaluate, random_points, random_program
 
-from neml2aot.backends.scalar.differentiate import push_forward
-from neml2aot.backends.scalar.eliminate import ORDERS, factorisations
-from neml2aot.backends.scalar.graph import ONE, ZERO, Graph
+from neml2aot.kernel.scalar.differentiate import push_forward
+from neml2aot.kernel.scalar.eliminate import ORDERS, factorisations
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 
 
 def sparse_system(seed, n=9):

@@ -7,13 +7,13 @@ import pytest
 import torch
 from scalar.programs import assert_same, evaluate, random_points, random_program
 
-from neml2aot.backends.scalar.differentiate import pull_back, push_forward
-from neml2aot.backends.scalar.graph import ONE, ZERO, Graph
-from neml2aot.backends.scalar.opcodes import OPCODES
+from neml2aot.kernel.scalar.differentiate import pull_back, push_forward
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+from neml2aot.kernel.scalar.opcodes import OPCODES
 
 # Kinks, ties, the ends of domains, and some ordinary points.
 POINTS = (-2.0, -1.0, -0.3, 0.0, 0.3, 0.5, 1.0, 2.0, 2.5)
-NOT_IN_TORCH = ("select", "stop", "rounded", "sum_sites")
+NOT_IN_TORCH = ("select", "stop", "rounded", "sum_sites", "if_site", "sum_lanes")
 NUMERIC = [op for op, row in OPCODES.items() if not row.is_mask and op not in NOT_IN_TORCH]
 
 
@@ -26,7 +26,7 @@ def both_ways(g, result, sources, cells):
 
 @pytest.mark.parametrize("op", NUMERIC)
 def test_opcode_has_the_value_and_slopes_of_torch(op):
-    count, g = OPCODES[op].cpp.count("{}"), Graph()
+    count, g = OPCODES[op].arity, Graph()
     cells = np.array(list(itertools.product(POINTS, repeat=count))).T
     tensors = [torch.tensor(row, requires_grad=True) for row in cells]
     wanted = getattr(torch, op)(*tensors)

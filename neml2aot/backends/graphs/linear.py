@@ -9,6 +9,7 @@ from torch import Tensor
 
 from neml2aot.backends.graphs.flat import Flat, join
 from neml2aot.models.linear import dense_solve, schur_solve
+from neml2aot.models.roundoff import with_roundoff
 from neml2aot.program import Implicit
 
 
@@ -33,6 +34,20 @@ class Dense:
 
     def residual(self, u: Tensor, g: Tensor) -> Tensor:
         return self.flat(self.values(u, g))
+
+    def assess(self, u: Tensor, g: Tensor) -> Tensor:
+        """The residual and the bound on its round-off. If there are complementarity conditions,
+        also a row that is negative where one must change its branch."""
+        segment = self.segment
+
+        def on(branches: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+            return with_roundoff(lambda x: self.flat(self.values(x, g) | branches), u)
+
+        if not segment.branches:
+            return join(on({}))
+        other, noise = on({segment.branches: 1 - self.values(u, g)[segment.branches]})
+        rows = zip((other + noise).split(self.sizes), segment.switches, strict=True)
+        return join([*on({}), *(x if is_switch else torch.zeros_like(x) for x, is_switch in rows)])
 
     def products(self, u: Tensor, g: Tensor, vectors: Tensor) -> Tensor:
         """A v, for each row v."""

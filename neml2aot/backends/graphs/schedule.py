@@ -112,7 +112,7 @@ class Schedule:
         flat = Flat(segment.residual, self.program, self.dtype)
         system = linear_system(segment, flat)
         n, m = system.n, self.program.size(*segment.givens)
-        key = (flat.recipe, len(segment.unknowns), system.layout)
+        key = (flat.recipe, segment.switches, system.layout)
         reads = self._varied(segment.givens) if self._varied(segment.unknowns) else []
         sensitivity = {
             "input_krylov": segment.input_krylov,
@@ -127,7 +127,11 @@ class Schedule:
 
         step: Json = {"segment": index, "kind": "implicit", "guesses": segment.guesses}
         step |= {"reads": segment.givens, "writes": segment.unknowns}
-        step["graph"] = add("residual", [n, m], n, system.residual)
+        step["graph"] = add("residual", [n, m], (3 if segment.branches else 2) * n, system.assess)
+        step["unknown_tensors"] = self.program.tensor_sizes(segment.unknowns)
+        step["residual_tensors"] = self.program.tensor_sizes(segment.residual.writes)
+        if segment.branches:
+            step["branches"] = segment.branches
         if not segment.krylov or (reads and len(iterative) < 2):
             step["jacobian"] = add("jacobian", [n, m], system.width, system.assemble)
         if not segment.krylov or len(iterative) == 1:

@@ -48,13 +48,11 @@ def tidy(module: GraphModule, examples: Sequence[Tensor]) -> GraphModule:
             values[node] = torch.zeros_like(values[node])
             constant.add(node)
             continue
-        kept = None
-        if name == "copy" or (
-            not node.kwargs and name in ("add", "mul") and uniform(a, name == "mul")
-        ):
+        kept, neutral = None, 1 if name in ("mul", "div") else 0
+        if name == "copy" or (not node.kwargs and name in ("add", "mul") and uniform(a, neutral)):
             kept = b
         elif name in ("add", "sub", "mul", "div") and not node.kwargs:
-            kept = a if uniform(b, name in ("mul", "div")) else None
+            kept = a if uniform(b, neutral) else None
         elif name in _MAY_CHANGE_NOTHING and values[a].shape == values[node].shape:
             kept = a
         if isinstance(kept, Node) and values[kept].dtype == values[node].dtype:

@@ -19,9 +19,9 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from neml2aot.backends.neuron.functions import RULES, solve
 from neml2aot.backends.neuron.hlo import Builder, Value
 from neml2aot.backends.neuron.proto import PRED
-from neml2aot.backends.scalar.elementwise import ELEMENTWISE
-from neml2aot.backends.scalar.graph import ONE, Graph
-from neml2aot.backends.scalar.unroll import FILLS, LINEAR, MOVES, Symbolic, Unroller, by_name
+from neml2aot.kernel.scalar.elementwise import ELEMENTWISE
+from neml2aot.kernel.scalar.graph import ONE, Graph
+from neml2aot.kernel.scalar.unroll import FILLS, LINEAR, MOVES, Symbolic, Unroller, by_name
 
 _RESHAPES = {"alias", "clone", "contiguous", "reshape", "squeeze", "unsqueeze", "view"}
 _RESHAPES |= {"_unsafe_view", "lift_fresh"}

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import Build, BuildFile, digest
-from neml2aot.backends.kernel.ir import Kernel
-from neml2aot.backends.kernel.render import render
 from neml2aot.backends.processes import Children, run_tool
 from neml2aot.backends.umat.clock import reads_clock
 from neml2aot.backends.umat.layout import KINDS, Layout, Value, size
+from neml2aot.kernel.ir import Kernel
+from neml2aot.kernel.printer import render
 from neml2aot.program import Forward, Implicit, Program
 
 

@@ -8,9 +8,9 @@ from collections.abc import Collection
 
 import torch
 
-from neml2aot.backends.scalar.graph import Graph
-from neml2aot.backends.scalar.opcodes import OPCODES
-from neml2aot.backends.scalar.unroll import unroll
+from neml2aot.kernel.scalar.graph import Graph
+from neml2aot.kernel.scalar.opcodes import OPCODES
+from neml2aot.kernel.scalar.unroll import unroll
 from neml2aot.program import PointGraph, Program
 from neml2aot.settings import split_lag
 

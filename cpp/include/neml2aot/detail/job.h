@@ -1,5 +1,5 @@
-// What the runtime hands an engine. Kernels on disk were built against this layout, so a change
-// needs a new format version.
+// What the runtime hands an engine. Kernels on disk were built against these layouts, so a field
+// can only be added at the end, with a new `kernel_version`.
 #pragma once
 
 #include "neml2aot/neml2aot.h"
@@ -13,6 +13,9 @@
 #endif
 
 namespace neml2aot::detail {
+
+/// A kernel library exports it as `neml2aot_kernel_version`. Those of version 1 lack the symbol.
+constexpr int32_t kernel_version = 2;
 
 struct SolverOptions {
   double atol, rtol, step_tol, roundoff;
@@ -53,7 +56,7 @@ struct Outcome {
   }
 };
 
-/// The one symbol, `neml2aot_kernel`, of a kernel library.
+/// The symbol `neml2aot_kernel` of a kernel library.
 struct Kernel {
   uint32_t modes; // a bit for each mode it has
   int64_t scratch_bytes;

@@ -5,73 +5,168 @@
 // is made by point, so a result does not depend on its neighbours.
 #pragma once
 
+#include <cmath>
+
 #include "neml2aot/detail/job.h"
 
 namespace neml2aot::detail {
 
-/// Returns each point's reason for failing, or 0. On success the system's last residual was
-/// evaluated at the root. A system offers, for the points of a mask:
-///   residual(mask)          the squared norm of r(u)
-///   step(mask, du2, u2)     solves for the full step; gives its squared norm and that of u
-///   alignment()             r . du, which sets the decrease that NEML2's backtracking asks for
-///   move(alpha, mask)       u = (u at the last step) + alpha * du
-template <class System, class V = typename System::Value, class Mask>
-NEML2AOT_INLINE V newton(System& system, const SolverOptions& o, Mask active, History* history) {
-  const auto all = [&](double x) -> V { return system.constant(x); };
-  const V zero = all(0), one = all(1), atol2 = all(o.atol * o.atol);
-  V r2 = system.residual(active), reason = zero;
-  const V relative = all(o.rtol * o.rtol) * r2;
-  const V goal = select(less(relative, atol2), atol2, relative);
-  Mask done = less_equal(r2, atol2);
-  for (int iteration = 0;; ++iteration) {
-    if (history && iteration < History::capacity && lane(select(active, one, zero), 0) != 0) {
+/// docs/models.md gives the rules, and models/newton.py follows them too. A system offers, for the
+/// points of a mask:
+///   residual             the squared norm of r(u)
+///   switch_branches      changes each complementarity whose other side is negative; says where
+///   step                 solves for the full step du
+///   is_small(tolerance)  whether each unknown's step is within that share of it
+///   advance, finish      u += du, or root = u + du
+/// and, for a point in trouble:
+///   bound                the sum of the bounds on the round-off of r; it also notes u and r
+///   cap(ceiling)         from now on, no bound that is not zero here counts above that
+///   denoise              sets to zero each r within its bound; gives the sum of those left
+///   merit                the squared norm of r, with each residual over its bound
+///   alignment            the product of r with the r noted, weighted likewise
+///   snap                 makes a step that takes an unknown next to zero end there
+///   move(alpha)          u = (the u noted) + alpha du
+///   exchange, stay       swaps u with root, which starts as the guess; or root = u
+template <class System, class V = typename System::Value, class Mask = typename System::Mask>
+struct Newton {
+  /// The full steps after which a point is late, and the lengths that it then tries.
+  static constexpr int patience = 6, trials = 9;
+
+  System& system;
+  const SolverOptions& o;
+  Mask active, late = except(active, active);
+  // The squared norm of r, and what it was a step ago.
+  V r2 = system.residual(active), before = r2;
+
+  NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
+  NEML2AOT_INLINE static V larger(const V& a, const V& b) { return select(less(a, b), b, a); }
+  NEML2AOT_INLINE static double larger_number(double a, double b) { return a < b ? b : a; }
+
+  /// Returns each point's reason for failing, or 0.
+  NEML2AOT_INLINE V run(History* history) {
+    switch_branches();
+    before = r2;
+    // A float32 residual cannot fall as far as a file asks. The test of the step makes up for it.
+    const double share = larger_number(o.rtol, 128 * o.roundoff);
+    const V goal = larger(all(share * share) * r2, all(o.atol * o.atol));
+    const int overdue = o.max_iterations / 2 < patience ? o.max_iterations / 2 : patience;
+    V reason = all(0);
+    Mask stuck = late;
+    for (int iteration = 0;; ++iteration) {
+      const Mask troubled = iteration >= overdue ? active : either(stuck, not_finite());
+      if (const Mask entering = except(troubled, late); any(entering))
+        take_care(entering, stuck);
+      record(history, iteration);
+      const Mask broken = not_finite();
+      reason = select(broken, all(NEML2AOT_RESIDUAL_NOT_FINITE), reason);
+      active = except(active, broken);
+
+      const Mask small = stops(goal);
+      if (!any(active))
+        return reason;
+      if (iteration >= o.max_iterations)
+        return select(active, all(NEML2AOT_TOO_MANY_ITERATIONS), reason);
+      stuck = both(both(active, small), less_equal(all(0.25) * before, r2));
+      before = r2;
+      move(except(o.max_trials > 1 ? active : both(active, late), small));
+      switch_branches();
+    }
+  }
+
+  /// The stopping rule. It takes the points that have their root out of `active`, and returns
+  /// where the step is small.
+  NEML2AOT_INLINE Mask stops(const V& goal) {
+    const double tolerance = larger_number(1e-3 * o.step_tol, o.roundoff);
+    const bool some_are_late = any(both(active, late));
+    V left = r2;
+    if (some_are_late || o.max_trials > 1)
+      system.bound(active);
+    if (some_are_late) {
+      const Mask quiet = both(active, late);
+      const V sum = system.denoise(quiet);
+      left = select(quiet, sum * sum, left);
+      const Mask exact = both(quiet, equal(sum, all(0)));
+      system.stay(exact);
+      active = except(active, exact);
+    }
+    system.step(active);
+    const Mask small = system.is_small(tolerance);
+    // Round-off from the others would keep an unknown from a root of zero for ever.
+    if (some_are_late)
+      system.snap(tolerance, both(active, late));
+    if (const Mask done = both(both(active, small), less_equal(left, goal)); any(done)) {
+      system.finish(done);
+      active = except(active, done);
+    }
+    return small;
+  }
+
+  /// A point that was getting nowhere starts again. Noise may take only half the digits of the
+  /// terms at the guess, or any residual would pass once the unknowns had run away.
+  NEML2AOT_INLINE void take_care(const Mask& points, const Mask& stuck) {
+    const Mask goes_on = o.max_trials > 1 ? points : both(points, either(stuck, less(r2, before)));
+    system.exchange(points);
+    system.residual(points);
+    system.cap(all(1 / std::sqrt(o.roundoff)) * system.bound(points), points);
+    system.exchange(goes_on);
+    r2 = select(points, system.residual(points), r2);
+    late = either(late, points);
+    switch_branches();
+  }
+
+  /// Takes the full step. The points that search halve it until the merit falls or, if that falls
+  /// slowly, as it does down a steep power, double it while that helps and falls short of the
+  /// root.
+  NEML2AOT_INLINE void move(const Mask& searching) {
+    const V start = any(searching) ? V(system.merit()) : r2;
+    system.advance(active);
+    r2 = select(active, system.residual(active), r2);
+    if (!any(searching))
+      return;
+    V alpha = all(1), best = system.merit();
+    Mask shorten = except(searching, is_enough(best, alpha, start));
+    Mask lengthen = both(except(searching, shorten), less(all(0.04) * start, best));
+    for (int trial = 1; trial < (o.max_trials > 1 ? o.max_trials : trials); ++trial) {
+      const Mask trying = either(shorten, lengthen);
+      if (!any(trying))
+        break;
+      const V tried = select(shorten, alpha * all(1 / o.cutback), alpha + alpha);
+      move_to(tried, trying);
+      const V merit = system.merit();
+      const Mask helps = both(less(merit, best), less(all(0), system.alignment()));
+      if (const Mask overshot = except(lengthen, helps); any(overshot)) {
+        move_to(alpha, overshot);
+        lengthen = except(lengthen, overshot);
+      }
+      alpha = select(either(shorten, lengthen), tried, alpha);
+      best = merit;
+      shorten = except(shorten, is_enough(merit, alpha, start));
+    }
+  }
+
+  NEML2AOT_INLINE Mask is_enough(const V& merit, const V& alpha, const V& start) const {
+    return less_equal(merit, start - all(o.decrease) * alpha * start);
+  }
+
+  NEML2AOT_INLINE void move_to(const V& alpha, const Mask& points) {
+    system.move(alpha, points);
+    r2 = select(points, system.residual(points), r2);
+  }
+
+  NEML2AOT_INLINE void switch_branches() {
+    if (const Mask switched = system.switch_branches(active); any(switched))
+      r2 = select(switched, system.residual(switched), r2);
+  }
+
+  NEML2AOT_INLINE Mask not_finite() const { return except(active, is_finite(r2)); }
+
+  NEML2AOT_INLINE void record(History* history, int iteration) const {
+    if (history && iteration < History::capacity && lane(select(active, all(1), all(0)), 0) != 0) {
       history->squares[iteration] = lane(r2, 0);
       history->count = iteration + 1;
     }
-    const Mask broken = except(active, is_finite(r2));
-    reason = select(broken, all(NEML2AOT_RESIDUAL_NOT_FINITE), reason);
-    active = except(active, either(done, broken));
-    if (!any(active))
-      return reason;
-    if (iteration >= o.max_iterations)
-      return select(active, all(NEML2AOT_TOO_MANY_ITERATIONS), reason);
-
-    V du2 = zero, u2 = zero, alpha = one;
-    system.step(active, du2, u2);
-    const V before = r2;
-    const V slope = o.max_trials > 1 && !o.strong_wolfe ? V(all(2) * system.alignment()) : V(-r2);
-    Mask searching = active;
-    for (int trial = 1;; ++trial) {
-      system.move(alpha, searching);
-      r2 = select(searching, system.residual(searching), r2);
-      if (trial >= o.max_trials)
-        break;
-      const Mask enough = less_equal(r2, before + all(o.decrease) * alpha * slope);
-      searching = except(searching, either(enough, less_equal(r2, atol2)));
-      if (!any(searching))
-        break;
-      alpha = select(searching, alpha * all(1 / o.cutback), alpha);
-    }
-
-    // A bad first guess inflates the first residual, so the relative test alone would accept an
-    // iterate that is still moving. Ask too for a tiny step, or a small one that converges fast.
-    const Mask tiny = less_equal(du2, all(o.step_tol * o.step_tol) * u2);
-    // The next step should be this one, shrunk as the residual was: it must be far below tiny.
-    const Mask close = less_equal(du2 * r2, all(1e-4 * o.step_tol * o.step_tol) * u2 * before);
-    const Mask fast = both(both(less_equal(du2, all(o.step_tol) * u2), close),
-                           less_equal(r2, all(0.01) * before));
-    const Mask settled = either(tiny, fast);
-    // NEML2 goes on until the whole batch passes, so a point that only just passes takes one more.
-    const V margin = all(iteration + 1 < o.max_iterations ? 1e-4 : 1);
-    const Mask firm =
-        both(less_equal(r2, goal), either(less_equal(r2, margin * goal), less_equal(before, goal)));
-    // Large units can put round-off above both tolerances.
-    const Mask stalled = both(less_equal(du2, all(o.roundoff * o.roundoff) * u2),
-                              less_equal(all(0.25) * before, r2));
-    done = either(both(either(both(settled, firm), stalled), is_finite(u2)),
-                  except(less_equal(r2, atol2), settled));
   }
-}
+};
 
 /// Solves over the step [0, 1], halving a point's span where it fails, at most `level` times.
 /// Beyond the above, a system offers:
@@ -86,7 +181,7 @@ NEML2AOT_INLINE V substep(System& system, const SolverOptions& o, int level, Mas
   V start = zero, span = one, result = zero;
   while (any(active)) {
     system.stage(start, start + span);
-    const V reason = newton(system, o, active, history);
+    const V reason = Newton<System>{system, o, active}.run(history);
     const Mask solved = both(active, equal(reason, zero)), failed = except(active, solved);
     if (any(solved))
       system.accept(solved);

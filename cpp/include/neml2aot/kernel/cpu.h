@@ -12,7 +12,7 @@
 #include "neml2aot/kernel/maths.h"
 #include "neml2aot/kernel/transpose.h"
 
-#include "neml2aot/kernel/transfer.h"
+#include "neml2aot/kernel/sites.h"
 
 namespace neml2aot::detail {
 
@@ -21,10 +21,10 @@ void run_mode(const Job& job, Outcome& outcome) {
   Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
   if (job.status)
     std::memset(job.status + job.begin, 0, (job.end - job.begin) * sizeof *job.status);
-  for (int64_t first = job.begin; first < job.end; first += lanes) {
-    const int count = job.end - first < lanes ? int(job.end - first) : lanes;
+  for (int64_t first = job.begin; first < job.end; first += runner.points) {
+    const int count = job.end - first < runner.points ? int(job.end - first) : runner.points;
     runner.run({first, count});
-    const V& status = runner.pack.status;
+    const V& status = runner.status;
     if (any(nonzero(status)))
       for (int i = 0; i < count; ++i)
         if (const auto code = int32_t(lane(status, i))) {
@@ -41,7 +41,7 @@ constexpr Kernel make_kernel() {
     ((job->mode == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
     return nullptr;
   };
-  return {((1u << Modes::mode) | ...), int64_t(M::workspace * sizeof(V)), M::operations, run};
+  return {((1u << Modes::mode) | ...), int64_t(workspace<M> * sizeof(V)), M::operations, run};
 }
 
 } // namespace neml2aot::detail

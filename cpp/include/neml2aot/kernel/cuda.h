@@ -102,14 +102,14 @@ struct Window {
 
 } // namespace neml2aot::detail
 
-#include "neml2aot/kernel/transfer.h"
+#include "neml2aot/kernel/sites.h"
 
 namespace neml2aot::detail {
 
 /// The driver sets local memory aside for every thread that the device could hold. A workspace too
 /// large for that lies in global memory, and the points then go a limited number at a time.
 template <class M>
-constexpr bool spills = M::workspace * sizeof(V) > NEML2AOT_LOCAL_BYTES;
+constexpr bool spills = workspace<M> * sizeof(V) > NEML2AOT_LOCAL_BYTES;
 
 /// Every pointer is to device memory, and job.status[0] belongs to the point job.begin.
 template <class M, class Mode>
@@ -120,15 +120,15 @@ __global__ void __launch_bounds__(block_size, 1) run_points(Job job, int32_t* fa
     return;
   if (index)
     job.history = nullptr;
-  V local[spills<M> ? 1 : M::workspace + 1];
+  V local[spills<M> ? 1 : workspace<M> + 1];
   V* w = local;
   if constexpr (spills<M>)
-    w = static_cast<V*>(job.scratch) + index * M::workspace;
+    w = static_cast<V*>(job.scratch) + index * workspace<M>;
   const bool real = point < job.end;
   Runner<M, Mode> runner(job, w);
   runner.run(
       {real ? point : job.end - 1, real, warp_first, left < warp_size ? int(left) : warp_size});
-  if (real && (job.status[index] = int32_t(runner.pack.status)))
+  if (real && (job.status[index] = int32_t(runner.status)))
     *failed = 1;
 }
 
@@ -247,7 +247,7 @@ public:
     there_.scratch = nullptr;
     there_.inputs = list(job.inputs, M::inputs_count, "an input");
     there_.outputs = list(job.outputs, M::outputs_count, "an output");
-    there_.seeds = list(job.seeds, Mode::seeded ? Mode::seeds_count : 0, "a seed");
+    there_.seeds = list(job.seeds, Mode::takes_seeds ? Mode::seeds_count : 0, "a seed");
     there_.results = list(job.results, Mode::results_count, "a result");
     there_.parameters = list(job.parameters, M::parameters_count, nullptr);
     upload(draft_.buffers + used_ - M::parameters_count, draft_.buffers + used_);
@@ -262,7 +262,7 @@ public:
     int32_t *status = room_.status.reserve<int32_t>(points), *failed = &record_->report.failed;
     int64_t blocks = std::min<int64_t>((points + block_size - 1) / block_size, 1 << 30);
     if constexpr (spills<M>) {
-      const int64_t numbers = block_size * M::workspace;
+      const int64_t numbers = block_size * workspace<M>;
       blocks = std::clamp<int64_t>(NEML2AOT_GLOBAL_BYTES / (numbers * sizeof(V)), 1, blocks);
       there_.scratch = room_.scratch.reserve<V>(blocks * numbers);
     }

@@ -19,6 +19,7 @@ using std::sinh, std::cosh, std::tanh, std::erf, std::fmod, std::log2, std::log1
 
 NEML2AOT_INLINE V splat(double x) { return V(x); }
 NEML2AOT_INLINE Real lane(V v, int) { return v; }
+NEML2AOT_INLINE void set_lane(V& v, int, Real x) { v = x; }
 
 NEML2AOT_INLINE bool any(V mask) { return mask != 0; }
 NEML2AOT_INLINE V less(V a, V b) { return a < b; }

@@ -78,6 +78,8 @@ NEML2AOT_INLINE V splat(double x) { return Real(x) - V{}; }
 
 NEML2AOT_INLINE V is_finite(const V& a) { return equal(a * splat(0), splat(0)); }
 
+NEML2AOT_INLINE void set_lane(V& v, int i, Real x) { v[i] = x; }
+
 NEML2AOT_INLINE Real lane(const V& v, int i) {
   typedef Real Aliasing __attribute__((may_alias));
   return reinterpret_cast<const Aliasing*>(&v)[i];

@@ -1,152 +1,140 @@
-// What a generated kernel includes to solve one point at a time, with a site in each SIMD lane.
+// Takes one point through a generated model that has a site in each lane.
 //
 // The workspace holds the shared values, the same in every lane, and then one record for each pack
-// of sites. A port is visit(index, cell, size, local); a result also has the index of its seed.
+// of sites. The last cell of a record is 1 in the lanes that hold a site.
 #pragma once
 
-#include "neml2aot/kernel/cpu.h"
+#include <type_traits>
 
-namespace neml2aot::detail::sites {
+#include "neml2aot/kernel/transfer.h"
+
+namespace neml2aot::detail {
+
+template <class M>
+constexpr int64_t records = M::sites ? (M::sites + lanes - 1) / lanes : M::directions;
+
+template <class M>
+constexpr int64_t workspace = M::cells + records<M> * M::record;
+
+template <class M, class Body>
+NEML2AOT_INLINE void each_site(V* w, Body body) {
+  for (V* d = w + M::cells; d != w + workspace<M>; d += M::record)
+    body(d);
+}
 
 /// Every lane gets the sum of all, added in one order.
-NEML2AOT_INLINE V sum_sites(const V& partial) {
+NEML2AOT_INLINE V sum_lanes(const V& partial) {
   Real sum = 0;
   for (int i = 0; i < lanes; ++i)
     sum += lane(partial, i);
-  return sum - V{};
+  return splat(sum);
 }
 
-template <class S>
-struct System {
-  using Value = V;
-  V* w;
-
-  V constant(double x) const { return splat(x); }
-  V residual(const V&) { return S::residual(w), w[S::r2]; }
-  void step(const V&, V& du2, V& u2) { S::step(w), du2 = w[S::du2], u2 = w[S::u2]; }
-  V alignment() const { return w[S::alignment]; }
-  void move(const V& alpha, const V&) { w[S::alpha] = alpha, S::move(w); }
-};
-
 template <class M, class Mode>
-struct Point {
-  const Job& job;
-  V* w;
-  int64_t point;
-  int32_t status = 0;
+struct SiteRunner : Pack {
+  static constexpr int points = 1;
 
-  V* record(int pack) const { return w + M::cells + int64_t(pack) * M::direction_size; }
+  int64_t point = 0;
 
-  Real& at(const neml2aot_buffer& buffer, int64_t component) const {
-    return static_cast<Real*>(
-        buffer.data)[point * buffer.point_stride + component * buffer.component_stride];
+  NEML2AOT_INLINE SiteRunner(const Job& job, V* w) : Pack{w, nullptr, 0, 0, &job, splat(0)} {
+    for (int site = 0; site < records<M> * lanes; ++site)
+      set_lane(record_of(site)[M::record - 1], site % lanes, site < M::sites);
   }
 
-  void require_finite(Real x, int32_t reason) {
-    if (!status && !std::isfinite(x))
-      status = reason;
+  NEML2AOT_INLINE V* record_of(int site) const {
+    return w + M::cells + int64_t(site / lanes) * M::record;
+  }
+
+  NEML2AOT_INLINE Real& at(const neml2aot_buffer& buffer, int64_t component) const {
+    Real* data = static_cast<Real*>(buffer.data);
+    return data[point * buffer.point_stride + component * buffer.component_stride];
+  }
+
+  NEML2AOT_INLINE void require_finite(Real x, int32_t reason) {
+    if (x - x != 0)
+      fail(healthy(), splat(reason));
   }
 
   /// Spare lanes repeat the last site.
-  template <class Source>
-  void fill(int cell, int size, bool local, Source source) {
-    for (int c = 0; c < size && !local; ++c)
-      w[cell + c] = source(c) - V{};
-    for (int site = 0; site < M::packs * lanes && local; ++site)
-      for (int c = 0; c < size; ++c)
-        record(site / lanes)[cell + c][site % lanes] =
-            source(int64_t(site < M::sites ? site : M::sites - 1) * size + c);
+  template <class P, class Source>
+  NEML2AOT_DEVICE void fill(P, Source source) {
+    for (int c = 0; c < P::size && !P::in_record; ++c)
+      w[P::cell + c] = splat(source(c));
+    for (int site = 0; site < records<M> * lanes && P::in_record; ++site) {
+      const int64_t first = int64_t(site < M::sites ? site : M::sites - 1) * P::size;
+      for (int c = 0; c < P::size; ++c)
+        set_lane(record_of(site)[P::cell + c], site % lanes, source(first + c));
+    }
   }
 
-  void load(const neml2aot_buffer& from, int cell, int size, bool local) {
-    fill(cell, size, local, [&](int64_t c) {
+  template <class P>
+  NEML2AOT_DEVICE void load(const neml2aot_buffer& from, P port) {
+    fill(port, [&](int64_t c) {
       const Real x = from.data ? at(from, c) : 0;
-      return require_finite(x, NEML2AOT_INPUT_NOT_FINITE), x;
+      require_finite(x, NEML2AOT_INPUT_NOT_FINITE);
+      return x;
     });
   }
 
-  void store(const neml2aot_buffer& to, int cell, int size, bool local, int64_t column = 0,
-             int64_t columns = 1) {
+  template <class P>
+  NEML2AOT_DEVICE void store(const neml2aot_buffer& to, P, int column = 0) {
     if (!to.data || (to.point_stride == 0 && point > 0))
       return;
-    for (int site = 0; site < (local ? M::sites : 1); ++site)
-      for (int c = 0; c < size; ++c) {
-        const Real x = lane((local ? record(site / lanes) : w)[cell + c], site % lanes);
+    for (int site = 0; site < (P::in_record ? M::sites : 1); ++site)
+      for (int c = 0; c < P::size; ++c) {
+        const Real x = lane((P::in_record ? record_of(site) : w)[P::cell + c], site % lanes);
         require_finite(x, NEML2AOT_RESULT_NOT_FINITE);
-        at(to, (int64_t(site) * size + c) * columns + column) = x;
+        at(to, (int64_t(site) * P::size + c) * P::columns + column) = x;
       }
   }
 
-  template <class Along>
-  void each_direction(Along along) {
-    if constexpr (Mode::seeded) {
-      Mode::seeds([&](int i, int cell, int n, bool local) { load(job.seeds[i], cell, n, local); });
-      along();
-      Mode::results(
-          [&](int i, int cell, int n, bool local, int) { store(job.results[i], cell, n, local); });
-      return;
-    }
-    const auto zero = [](int64_t) { return Real(0); };
-    Mode::seeds([&](int, int cell, int size, bool local) { fill(cell, size, local, zero); });
-    Mode::seeds([&](int seed, int cell, int size, bool local) {
-      const int64_t columns = int64_t(size) * (local ? M::sites : 1);
-      for (int64_t column = 0; column < columns; ++column) {
-        fill(cell, size, local, [&](int64_t c) { return Real(c == column); });
-        along();
-        Mode::results([&](int i, int from, int rows, bool local_rows, int wrt) {
-          if (wrt == seed)
-            store(job.results[i], from, rows, local_rows, column, columns);
-        });
-      }
-      fill(cell, size, local, zero);
+  NEML2AOT_INLINE void load_seeds() {
+    Mode::seeds([&](auto port) { load(job->seeds[port.index], port); });
+  }
+
+  NEML2AOT_INLINE void store_results(int direction) {
+    Mode::results([&](auto port) {
+      if (const int column = direction - port.first; column >= 0 && column < port.columns)
+        store(job->results[port.index], port, column);
     });
   }
 
-  void run() {
-    M::parameters([&](int i, int cell, int n, bool own) { load(job.parameters[i], cell, n, own); });
-    M::inputs([&](int i, int cell, int n, bool own) { load(job.inputs[i], cell, n, own); });
-    Mode::run(*this);
-    M::outputs([&](int i, int cell, int n, bool own) { store(job.outputs[i], cell, n, own); });
-    if (!status)
+  /// The directions share their cells, so each goes from its seed to its result in turn.
+  template <class Body>
+  NEML2AOT_INLINE void each_direction(Body body) {
+    for (int k = 0; k < Mode::directions; ++k) {
+      if constexpr (!Mode::takes_seeds) {
+        int64_t first = 0;
+        Mode::seeds([&](auto port) {
+          fill(port, [&](int64_t c) { return Real(first + c == k); });
+          first += int64_t(port.size) * (port.in_record ? M::sites : 1);
+        });
+      }
+      body(nullptr);
+      store_results(k);
+    }
+  }
+
+  NEML2AOT_INLINE void run(Window window) {
+    if (!window.count)
       return;
-    M::outputs([&](int i, int, int, bool) { poison(job.outputs[i], point, false); });
-    Mode::results([&](int i, int, int, bool, int) { poison(job.results[i], point, true); });
+    point = window.first;
+    status = splat(0);
+    M::parameters([&](auto port) { load(job->parameters[port.index], port); });
+    M::prepare(w);
+    M::inputs([&](auto port) { load(job->inputs[port.index], port); });
+    if constexpr (Mode::takes_seeds)
+      load_seeds();
+    Mode::run(*this);
+    if constexpr (!Mode::directions)
+      store_results(0);
+    M::outputs([&](auto port) { store(job->outputs[port.index], port); });
+    if (any(nonzero(status)))
+      poison_point<M, Mode>(*job, point);
   }
 };
 
-template <class S, class M, class Mode>
-void solve(Point<M, Mode>& point) {
-  if (point.status)
-    return;
-  System<S> system{point.w};
-  const V all = invert(V{});
-  const Job& job = point.job;
-  if (const Real reason = lane(newton(system, job.solvers[S::segment], all, job.history), 0))
-    point.status = int32_t(reason) + 256 * S::segment;
-}
-
 template <class M, class Mode>
-void run_mode(const Job& job, Outcome& outcome) {
-  for (int64_t index = job.begin; index < job.end; ++index) {
-    Point<M, Mode> point{job, static_cast<V*>(job.scratch), index};
-    for (int site = 0; site < M::packs * lanes; ++site)
-      point.record(site / lanes)[0][site % lanes] = site < M::sites;
-    point.run();
-    if (job.status)
-      job.status[index] = point.status;
-    if (point.status)
-      outcome.add({1, index, point.status});
-  }
-}
+using Runner = std::conditional_t<M::sites != 0, SiteRunner<M, Mode>, PackRunner<M, Mode>>;
 
-template <class M, class... Modes>
-constexpr Kernel make_kernel() {
-  const auto run = [](const Job* job, Outcome* outcome) -> const char* {
-    ((job->mode == Modes::mode ? sites::run_mode<M, Modes>(*job, *outcome) : void()), ...);
-    return nullptr;
-  };
-  const int64_t values = M::cells + int64_t(M::packs) * M::direction_size;
-  return {((1u << Modes::mode) | ...), values * int64_t(sizeof(V)), M::operations * M::sites, run};
-}
-
-} // namespace neml2aot::detail::sites
+} // namespace neml2aot::detail

@@ -1,14 +1,20 @@
 // Takes a pack of points from the caller's buffers, through a generated model, and back.
 //
-// The model `M` lists its ports by calling a visitor, so that every size is a constant:
-//   inputs, parameters, outputs       visit(index, cell, size)
-//   Mode::seeds                       visit(index, cell, size)
-//   Mode::results                     visit(index, cell, rows, first direction, columns)
+// The model `M` and its modes list their buffers by calling a visitor with a `Port` for each, so
+// that every size is a constant.
 #pragma once
 
 #include "neml2aot/kernel/system.h"
 
 namespace neml2aot::detail {
+
+/// The caller's buffer `index`, and its `size` cells. They lie in a record if they exist for each
+/// direction or site. A block of a Jacobian has a column for each of some directions.
+template <int Index, int Cell, int Size, bool InRecord, int First, int Columns>
+struct Port {
+  static constexpr int index = Index, cell = Cell, size = Size, first = First, columns = Columns;
+  static constexpr bool in_record = InRecord;
+};
 
 /// Zero in the lanes whose numbers are all finite. An `or` keeps the chain shorter than a sum.
 NEML2AOT_INLINE V taint_of(const V* from, int count) {
@@ -76,84 +82,89 @@ NEML2AOT_COLD inline void poison(const neml2aot_buffer& to, int64_t point, bool 
 }
 
 template <class M, class Mode>
-struct Runner {
-  const Job& job;
-  Pack pack;
+NEML2AOT_INLINE void poison_point(const Job& job, int64_t point) {
+  M::outputs([&](auto port) { poison(job.outputs[port.index], point, false); });
+  Mode::results([&](auto port) { poison(job.results[port.index], point, true); });
+}
+
+/// Runs a point in each lane.
+template <class M, class Mode>
+struct PackRunner : Pack {
+  static constexpr int points = lanes;
+
   V parameter_taint;
   bool parameters_vary = false;
 
-  NEML2AOT_INLINE Runner(const Job& job, V* w)
-      : job(job), pack{w, w + M::cells, Mode::directions, M::direction_size, &job, splat(0)} {
-    M::parameters([&](int i, int, int) { parameters_vary |= job.parameters[i].point_stride != 0; });
+  NEML2AOT_INLINE PackRunner(const Job& job, V* w)
+      : Pack{w, w + M::cells, Mode::directions, M::record, &job, splat(0)} {
+    M::parameters(
+        [&](auto port) { parameters_vary |= job.parameters[port.index].point_stride != 0; });
     if (!parameters_vary)
       load_parameters({0, 1});
-    if constexpr (!Mode::seeded) {
+    if constexpr (!Mode::takes_seeds) {
       // Direction k is the k-th unit vector.
       for (int k = 0; k < Mode::directions; ++k) {
         int column = 0;
-        Mode::seeds([&](int, int cell, int size) {
-          for (int c = 0; c < size; ++c)
-            pack.direction(k)[cell + c] = splat(column++ == k);
+        Mode::seeds([&](auto port) {
+          for (int c = 0; c < port.size; ++c)
+            cells(port)[k * M::record + c] = splat(column++ == k);
         });
       }
     }
   }
 
-  NEML2AOT_INLINE void load_parameters(Window window) {
-    parameter_taint = splat(0);
-    M::parameters([&](int i, int cell, int size) {
-      parameter_taint = parameter_taint + window.load(job.parameters[i], pack.w + cell, size);
-    });
-    M::prepare(pack.w);
+  template <class P>
+  NEML2AOT_INLINE V* cells(P) const {
+    return w + P::cell + (P::in_record ? M::cells + P::first * M::record : 0);
   }
 
-  /// Leaves each lane's status in `pack.status`.
+  NEML2AOT_INLINE void load_parameters(Window window) {
+    parameter_taint = splat(0);
+    M::parameters([&](auto port) {
+      parameter_taint =
+          parameter_taint + window.load(job->parameters[port.index], cells(port), port.size);
+    });
+    M::prepare(w);
+  }
+
+  /// Leaves each lane's `status`.
   NEML2AOT_INLINE void run(Window window) {
-    V* const w = pack.w;
-    // A mode with no loop over directions keeps its seeds and results in the workspace proper.
-    V* const d = Mode::directions ? pack.first_direction : w;
     if (parameters_vary)
       load_parameters(window);
     V taint = parameter_taint;
-    M::inputs([&](int i, int cell, int size)
-                  NEML2AOT_VISITOR { taint = taint + window.load(job.inputs[i], w + cell, size); });
-    if constexpr (Mode::seeded)
-      Mode::seeds([&](int i, int cell, int size) {
-        if (job.seeds[i].data)
-          taint = taint + window.load(job.seeds[i], d + cell, size);
+    M::inputs([&](auto port) NEML2AOT_VISITOR {
+      taint = taint + window.load(job->inputs[port.index], cells(port), port.size);
+    });
+    if constexpr (Mode::takes_seeds)
+      Mode::seeds([&](auto port) {
+        if (job->seeds[port.index].data)
+          taint = taint + window.load(job->seeds[port.index], cells(port), port.size);
         else
-          for (int c = 0; c < size; ++c)
-            d[cell + c] = splat(0);
+          for (int c = 0; c < port.size; ++c)
+            cells(port)[c] = splat(0);
       });
-    pack.status = select(nonzero(taint), splat(NEML2AOT_INPUT_NOT_FINITE), splat(0));
+    status = select(nonzero(taint), splat(NEML2AOT_INPUT_NOT_FINITE), splat(0));
 
-    Mode::run(pack);
+    Mode::run(static_cast<Pack&>(*this));
 
     taint = splat(0);
-    M::outputs([&](int i, int cell, int size) NEML2AOT_VISITOR {
-      taint = taint + taint_of(w + cell, size);
-      window.store(job.outputs[i], w + cell, 1, size, 1);
-    });
-    Mode::results([&](int i, int cell, int rows, int first, int columns) NEML2AOT_VISITOR {
-      if (!job.results[i].data)
+    const auto store = [&](const neml2aot_buffer& to, auto port) NEML2AOT_VISITOR {
+      if (!to.data)
         return;
-      constexpr int stride = Mode::directions ? M::direction_size : 1;
-      const V* block = d + first * stride + cell;
-      if (!Mode::directions)
-        taint = taint + taint_of(block, columns);
+      for (int k = 0; k < port.columns; ++k)
+        taint = taint + taint_of(cells(port) + k * M::record, port.size);
+      if constexpr (decltype(port)::columns == 1)
+        window.store(to, cells(port), 1, port.size, 1);
       else
-        for (int k = 0; k < columns; ++k)
-          taint = taint + taint_of(block + k * stride, rows);
-      window.store(job.results[i], block, rows, columns, stride);
-    });
-    pack.fail(nonzero(taint), splat(NEML2AOT_RESULT_NOT_FINITE));
-    if (any(nonzero(pack.status)))
+        window.store(to, cells(port), port.size, port.columns, M::record);
+    };
+    M::outputs([&](auto port) NEML2AOT_VISITOR { store(job->outputs[port.index], port); });
+    Mode::results([&](auto port) NEML2AOT_VISITOR { store(job->results[port.index], port); });
+    fail(nonzero(taint), splat(NEML2AOT_RESULT_NOT_FINITE));
+    if (any(nonzero(status)))
       for (int i = 0; i < window.count; ++i)
-        if (lane(pack.status, i) != 0) {
-          const int64_t point = window.first + i;
-          M::outputs([&](int k, int, int) { poison(job.outputs[k], point, false); });
-          Mode::results([&](int k, int, int, int, int) { poison(job.results[k], point, true); });
-        }
+        if (lane(status, i) != 0)
+          poison_point<M, Mode>(*job, window.first + i);
   }
 };
 

@@ -1,0 +1,27 @@
+"""A kernel as a shared library for a CPU."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from neml2aot.backends import toolchain
+from neml2aot.backends.files import Build, BuildFile, digest
+from neml2aot.backends.processes import Children, run_tool
+from neml2aot.kernel.ir import Kernel
+from neml2aot.kernel.printer import render
+
+
+def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
+    source, command = (
+        render(kernel, "cpu.h"),
+        toolchain.kernel_command(cpu_target, dtype),
+    )
+
+    def make(folder: Path, children: Children) -> Path:
+        (folder / "kernel.cpp").write_text(source)
+        run_tool(children, command, folder / "compiler.log")
+        return folder / "kernel.so"
+
+    recipe = digest(source, command, toolchain.version(*toolchain.compiler(cpu_target)))
+    file = BuildFile(f"cpu/{dtype}/{name}_{cpu_target}.so", recipe, make)
+    return Build("cpu", dtype, "kernel", [file], {"cpu_target": cpu_target})

@@ -1,0 +1,180 @@
+"""Unrolls a program's segments into the statements that take its inputs to its outputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from neml2aot.kernel.ir import Buffer, Equations, For, If, Solve, Statement
+from neml2aot.kernel.newton import Roles, Switch
+from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
+from neml2aot.kernel.scalar.graph import ONE, ZERO
+from neml2aot.kernel.scalar.schur import schur_factors
+from neml2aot.kernel.scalar.sites import SiteUnroller, at_every_site, one_site
+from neml2aot.kernel.scalar.unroll import Unroller
+from neml2aot.kernel.workspace import Workspace, compute
+from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
+
+# A solve factors about this many times, and the tangent then reuses the last.
+_ITERATIONS = 4
+
+
+class Primal:
+    """`orders` names the elimination orders to try; with none, every solve is dense LU.
+
+    With the name of an `axis`, a slot that starts with it has the cells and nodes of one site.
+    """
+
+    def __init__(self, program: Program, orders: Sequence[str], axis: str | None) -> None:
+        self.program, self.orders, self.axis = program, orders, axis
+        self.sites = program.axis_sizes[axis] if axis else 0
+        self.space = Workspace()
+        self.g = self.space.g
+        self._ids: dict[str, Tensor] = {}
+        self.body: list[Statement] = []
+        self.parameters = self._receive(program.parameters)
+        self.inputs = self._receive(program.inputs)
+        for index, segment in enumerate(program.segments):
+            for piece in segment.pieces if isinstance(segment, Forward) else segment.predictor:
+                self._piece(piece)
+            if isinstance(segment, Implicit):
+                self._solve(index, segment)
+        stores = [(self.cells(port.slot), self.nodes(port.slot)) for port in program.outputs]
+        self.body.append(compute("outputs", *stores))
+        self.outputs = tuple(Buffer(i, cells) for i, (cells, _) in enumerate(stores))
+
+    def _sites_of(self, slot: str) -> int:
+        return self.sites if self.program.axes[slot][:1] == (self.axis,) else 0
+
+    def _size(self, slot: str) -> int:
+        return self.program.size(slot) // (self._sites_of(slot) or 1)
+
+    def cells(self, slot: str, by_direction: bool = False) -> range:
+        """New cells for a value like the slot's."""
+        if self._sites_of(slot):
+            return self.space.new(slot, self._size(slot), "sites")
+        return self.space.new(slot, self._size(slot), "directions" if by_direction else "once")
+
+    def nodes(self, *slots: str) -> list[int]:
+        return [node for x in slots for node in one_site(self._ids[x], self._sites_of(x))]
+
+    def _vector(self, name: str, slots: Sequence[str]) -> Sequence[int]:
+        if self.sites:
+            return [cell for slot in slots for cell in self.cells(slot)]
+        return self.space.new(name, self.program.size(*slots))
+
+    def _as_ids(self, slots: Sequence[str], nodes: Iterable[int]) -> dict[str, Tensor]:
+        rest = iter(nodes)
+        own = {slot: list(itertools.islice(rest, self._size(slot))) for slot in slots}
+        return {slot: at_every_site(own[slot], self._sites_of(slot)) for slot in slots}
+
+    def _bind(self, slots: Sequence[str], cells: Sequence[int]) -> None:
+        self._ids |= self._as_ids(slots, self.space.loads(cells))
+
+    def _bind_flat(self, slot: str, like: Sequence[str], nodes: Iterable[int]) -> None:
+        self._ids[slot] = torch.cat(list(self._as_ids(like, nodes).values()))
+
+    def _receive(self, ports: Sequence[Port]) -> tuple[Buffer, ...]:
+        buffers = tuple(Buffer(i, self.cells(port.slot)) for i, port in enumerate(ports))
+        for port, buffer in zip(ports, buffers, strict=True):
+            self._bind([port.slot], buffer.cells)
+        return buffers
+
+    def _run(self, graph: PointGraph) -> None:
+        inputs = [self._ids[slot].reshape(self.program.shapes[slot]) for slot in graph.reads]
+        if self.sites:
+            results = SiteUnroller(self.g, graph.module, self.sites).unroll(inputs)
+        else:
+            results = Unroller(self.g, graph.module).unroll(inputs)
+        self._ids.update(zip(graph.writes, results, strict=True))
+
+    def _piece(self, piece: Piece) -> None:
+        if piece.trips is None:
+            self._run(piece.graph)
+            return
+        name, slots = f"loop{len(self.body)}", piece.graph.writes
+        guard, carried = self.space.new("guard"), self._vector("carried", slots)
+        wanted = self.nodes(piece.guard) if piece.guard else [ONE]
+        start = compute(f"{name}_start", (guard, wanted), (carried, self.nodes(*slots)))
+        self._bind(slots, carried)
+        self._run(piece.graph)
+        # A long body is cut into several functions, which must all see the old values.
+        following = self.space.like("following", carried)
+        trip = compute(name, (following, self.nodes(*slots)))
+        carry = compute(f"{name}_carry", (carried, self.space.loads(following)))
+        self.body += [start, If(guard[0], (For(piece.trips, (trip, carry)),))]
+        self._bind(slots, carried)
+
+    def _solve(self, index: int, segment: Implicit) -> None:
+        space, name, substeps = self.space, f"segment{index}", segment.substeps
+        unknowns, guess = segment.unknowns, self.nodes(*segment.guesses)
+        u = self._vector("iterate", unknowns)
+        root = result = space.like("root", u)
+        first_carry, span = [], range(0)
+        if substeps:
+            first_carry = self.nodes(*substeps.first_carry)
+            span, result = space.new("span", 2), space.like("carry", u)
+            self._bind([substeps.span], span)
+            self._bind_flat(substeps.carry, unknowns, space.loads(result))
+        self._bind(unknowns, u)
+        residuals, switches = self._residuals(segment, u)
+
+        if self.sites:
+            factors = schur_factors(self.g, residuals, space.loads(u))
+        else:
+            sources = self.program.sources(self.program.input_pairs)
+            solves = 1 + self.program.size(*(port.slot for port in sources)) // _ITERATIONS
+            candidates = factorisations(self.g, residuals, space.loads(u), self.orders)
+            factors = cheapest(candidates, residuals, solves)
+        equations = Equations(residuals, u, factors, result, first_carry)
+        sizes = self._tensor_sizes(unknowns), self._tensor_sizes(segment.residual.writes)
+        roles = Roles(space, name, equations, root, *sizes)
+        branches = [switch.branch for switch in switches]
+        unbound = branches, [ZERO] * len(branches)
+        if substeps:
+            roles.controls |= {"start": span[0], "end": span[1]}
+            roles.add("stage", (root, space.loads(u)), unbound)
+            self.body.append(compute(f"{name}_start", (u, guess), (result, first_carry)))
+        else:
+            self.body.append(compute(f"{name}_start", (u, guess), (root, guess), unbound))
+        roles.build(switches)
+        if substeps:
+            roles.add("accept", space.blend(roles.mask, space.loads(root), result))
+            roles.add("restart", space.blend(roles.mask, space.loads(result), u))
+        solve = Solve(
+            segment=index,
+            level=substeps.level if substeps else 0,
+            controls=roles.controls,
+            roles=roles.bodies,
+            settled=(*u, *branches),
+            staged=(*span, *result) if substeps else (),
+            partial=roles.partial,
+            equations=equations,
+        )
+        self.body.append(solve)
+        self._bind(unknowns, result)
+
+    def _residuals(self, segment: Implicit, u: Sequence[int]) -> tuple[list[int], list[Switch]]:
+        g, graph = self.g, segment.residual
+
+        def on(branches: Iterable[int]) -> list[int]:
+            if segment.branches:
+                self._bind_flat(segment.branches, segment.unknowns, branches)
+            self._run(graph)
+            return self.nodes(*graph.writes)
+
+        flags = zip(segment.unknowns, segment.switches, strict=True)
+        is_switch = [flag for slot, flag in flags for _ in range(self._size(slot))]
+        rows = list(itertools.compress(range(len(u)), is_switch))
+        cells = dict(zip(rows, self.space.like("branch", [u[i] for i in rows]), strict=True))
+        branches = [g.load(cells[i]) if i in cells else ZERO for i in range(len(u))]
+        residuals = on(branches)
+        others = on(g("sub", ONE, branch) for branch in branches) if cells else []
+        return residuals, [Switch(cell, others[i]) for i, cell in cells.items()]
+
+    def _tensor_sizes(self, slots: Sequence[str]) -> list[int]:
+        sizes = {slot: self.program.tensor_sizes([slot]) for slot in slots}
+        return [x for slot in slots for x in sizes[slot][:: self._sites_of(slot) or 1]]
