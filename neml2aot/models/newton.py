@@ -16,6 +16,8 @@ from neml2aot.models.solvers import Newton, NewtonWithLineSearch
 
 # The full steps after which a point is late, and the lengths that it then tries.
 PATIENCE, TRIALS = 6, 9
+# A merit counts in bounds on round-off, squared. A change of less than this says nothing.
+QUIET_MERIT = 1e4
 
 
 @dataclass
@@ -94,6 +96,9 @@ class _Newton:
         self.first = _norm(self.system.r)
         self.roundoff = 16 * EPSILONS * torch.finfo(guess.dtype).eps
         self.tolerance = max(1e-3 * solver.substep_del_tol, self.roundoff)
+        # A float32 residual cannot fall as far as a file asks. The step test makes up for it.
+        share = max(solver.rel_tol, 128 * self.roundoff)
+        self.goal = (share * self.first).clamp(min=solver.abs_tol)
         self.late, self.ceiling = torch.zeros_like(active), torch.zeros_like(guess)
         self.trials, self.cutback, self.decrease = 1, 2.0, 1e-3
         if isinstance(solver, NewtonWithLineSearch):
@@ -129,7 +134,9 @@ class _Newton:
             self.active = self.active & ~done
             if iteration == solver.max_its or not self.active.any():
                 break
-            stuck, before = small & (norms[-1] >= before / 2), norms[-1]
+            if iteration > 0:
+                stuck = (small | (norms[-1] <= self.goal)) & (norms[-1] >= before / 2)
+            before = norms[-1]
             if noise is not None and (searching := searching & ~small).any():
                 du = self._snapped(du)
                 du = du * self._step_length(r, du, noise, searching).unsqueeze(-1)
@@ -140,12 +147,10 @@ class _Newton:
 
     def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
         """The stopping rule: where the step is small, and where it also ends at the root."""
-        solver, u = self.solver, self.system.u
+        u = self.system.u
         limits = self.tolerance * u.abs() + self.roundoff * self.equations.columns.sizes(u)
         small = (du.abs() <= limits).all(-1)
-        # A float32 residual cannot fall as far as a file asks. The step test makes up for it.
-        goal = (max(solver.rel_tol, 128 * self.roundoff) * self.first).clamp(min=solver.abs_tol)
-        return small, self.active & small & (_norm(r) <= goal)
+        return small, self.active & small & (_norm(r) <= self.goal)
 
     def _take_care(self, points: Tensor, goes_on: Tensor) -> None:
         """A point that was getting nowhere starts again. Noise may take only half the digits of
@@ -175,12 +180,12 @@ class _Newton:
             return found.square().sum(-1), (found * (weights * r)).sum(-1)
 
         def is_enough(merit: Tensor) -> Tensor:
-            return merit <= start - self.decrease * alpha * start
+            return merit <= start - self.decrease * alpha * start + QUIET_MERIT
 
         alpha, start = torch.ones_like(self.first), (weights * r).square().sum(-1)
         best = tried(alpha)[0]
         shorten = points & ~is_enough(best)
-        lengthen = points & ~shorten & (best > 0.04 * start)
+        lengthen = points & ~shorten & (best > 0.04 * start + QUIET_MERIT)
         for _ in range(1, self.trials if self.trials > 1 else TRIALS):
             if not (shorten | lengthen).any():
                 break

@@ -32,6 +32,9 @@ struct Newton {
   /// The full steps after which a point is late, and the lengths that it then tries.
   static constexpr int patience = 6, trials = 9;
 
+  /// A merit counts in bounds on round-off, squared. A change of less than this says nothing.
+  static constexpr double quiet_merit = 1e4;
+
   System& system;
   const SolverOptions& o;
   Mask active, late = except(active, active);
@@ -66,7 +69,9 @@ struct Newton {
         return reason;
       if (iteration >= o.max_iterations)
         return select(active, all(NEML2AOT_TOO_MANY_ITERATIONS), reason);
-      stuck = both(both(active, small), less_equal(all(0.25) * before, r2));
+      const Mask near = both(active, either(small, less_equal(r2, goal)));
+      if (iteration > 0)
+        stuck = both(near, less_equal(all(0.25) * before, r2));
       before = r2;
       move(except(o.max_trials > 1 ? active : both(active, late), small));
       switch_branches();
@@ -125,7 +130,8 @@ struct Newton {
       return;
     V alpha = all(1), best = system.merit();
     Mask shorten = except(searching, is_enough(best, alpha, start));
-    Mask lengthen = both(except(searching, shorten), less(all(0.04) * start, best));
+    Mask lengthen =
+        both(except(searching, shorten), less(all(0.04) * start + all(quiet_merit), best));
     for (int trial = 1; trial < (o.max_trials > 1 ? o.max_trials : trials); ++trial) {
       const Mask trying = either(shorten, lengthen);
       if (!any(trying))
@@ -145,7 +151,7 @@ struct Newton {
   }
 
   NEML2AOT_INLINE Mask is_enough(const V& merit, const V& alpha, const V& start) const {
-    return less_equal(merit, start - all(o.decrease) * alpha * start);
+    return less_equal(merit, start - all(o.decrease) * alpha * start + all(quiet_merit));
   }
 
   NEML2AOT_INLINE void move_to(const V& alpha, const Mask& points) {
