@@ -52,6 +52,7 @@ class _Printer:
         self.kernel, self.g, self.layout = kernel, kernel.graph, Layout(kernel)
         self.operations = operations * (kernel.sites or 1)
         self.functions: list[str] = []
+        self.tables: set[int] = set()
         self.calls: dict[str, str] = {}
         self.systems: dict[str, str] = {}
 
@@ -70,11 +71,20 @@ class _Printer:
         yield self._visitor("inputs", kernel.inputs)
         yield self._visitor("outputs", kernel.outputs)
         yield "  static NEML2AOT_DEVICE void prepare(V* w);\n};"
+        yield from self._tables()
         yield from self.functions
         yield "\nNEML2AOT_DEVICE inline void Model::prepare([[maybe_unused]] V* w) {"
         yield from [*prepare, "}"]
         yield from (f"\nstruct {name} {{\n{text}\n}};" for text, name in self.systems.items())
         yield from modes
+
+    def _tables(self) -> Iterator[str]:
+        """Each ends in the NaN that `entry` gives outside it."""
+        for node in sorted(self.tables):
+            numbers = self.g.tables[int(self.g.nodes[node].value)].tolist()
+            # In braces, a number that is too large for float32 needs a cast.
+            texts = [f"Real({_literal(x)})" if abs(x) > 1e38 else _literal(x) for x in numbers]
+            yield f"\nNEML2AOT_DEVICE const Real v{node}[] = {{{', '.join([*texts, 'NAN'])}}};"
 
     def _mode(self, mode: Mode) -> Iterator[str]:
         yield f"\nstruct Mode_{mode.name} {{"
@@ -182,6 +192,8 @@ class _Printer:
             op, _, value = g.nodes[node]
             if node in compute.given:
                 return self._cell(compute.given[node])
+            if op == "table":
+                self.tables.add(node)
             if op == "load":
                 return copies.get(int(value)) or self._cell(int(value))
             return f"splat({_literal(value)})" if op == "const" else f"v{node}"

@@ -43,8 +43,8 @@ def joined(*functions):
 
 
 def test_every_scalar_opcode_has_a_rule():
-    # That one comes from no elementwise operation.
-    assert RULES.keys() == OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes"}
+    # These come from no elementwise operation.
+    assert RULES.keys() == OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes", "entry"}
 
 
 @needs_xla
@@ -57,6 +57,10 @@ def test_functions_keep_their_relative_accuracy_near_zero():
 
 
 CASES = {
+    "tables": joined(
+        lambda x: W.index_select(1, torch.searchsorted(W[0, 1:] + 0.6, x[:5].contiguous())),
+        lambda x: x.view(3, 4).index_select(0, torch.searchsorted(W[1, :2], x[:2], right=True)),
+    ),
     "far from zero": joined(
         *(lambda x, f=f: f(20 * x) for f in (torch.sin, torch.cos, torch.erf, torch.expm1)),
         lambda x: torch.sinh(20 * x),

@@ -18,6 +18,8 @@ def evaluate(g, roots, cells, given=()):
             op, args, value = g.nodes[node]
             if op == "load":
                 values[node] = np.asarray(cells[int(value)], dtype=float)
+            elif op == "table":
+                values[node] = g.tables[int(value)]
             elif op == "const":
                 values[node] = np.float64(value)
             else:

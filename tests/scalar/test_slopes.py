@@ -13,7 +13,7 @@ from neml2aot.kernel.scalar.opcodes import OPCODES
 
 # Kinks, ties, the ends of domains, and some ordinary points.
 POINTS = (-2.0, -1.0, -0.3, 0.0, 0.3, 0.5, 1.0, 2.0, 2.5)
-NOT_IN_TORCH = ("select", "stop", "rounded", "sum_sites", "if_site", "sum_lanes")
+NOT_IN_TORCH = ("select", "stop", "rounded", "sum_sites", "if_site", "sum_lanes", "entry")
 NUMERIC = [op for op, row in OPCODES.items() if not row.is_mask and op not in NOT_IN_TORCH]
 
 

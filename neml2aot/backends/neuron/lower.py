@@ -110,6 +110,10 @@ class _Lowering(torch.fx.Interpreter):
             return None
         if name in LINEAR and options.get("accumulate", True):
             return self.linear(target, options, like)
+        if name == "searchsorted":
+            return self.search(options, like)
+        if name == "index_select" and _varies(options["index"]):
+            return self.look_up(options, like)
         if name in MOVES or name in _RESHAPES:
             return self.move(target, name, options, like)
         if name in ("mm", "bmm", "addmm", "mv", "dot"):
@@ -184,6 +188,24 @@ class _Lowering(torch.fx.Interpreter):
 
         labelled = tree_map_only(Value, labels, options)
         return tree_map(taken, Unroller(g, self.source).move(target, name, labelled))
+
+    def search(self, options: Options, like: Any) -> Value:
+        """A count of comparisons, as the points of a tile cannot each go their own way."""
+        b, knots, x = self.b, self.value(options["sorted_sequence"]), self.value(options["self"])
+        if len(knots.shape) != 1 or options["sorter"] is not None:
+            raise NotImplementedError
+        direction = "LT" if options["right"] or options["side"] == "right" else "LE"
+        passed = b("not", b.compare(direction, b.reshape(x, (*x.shape, 1)), knots))
+        return b.reshape(b.reduce("add", passed, [len(x.shape)]), like.shape)
+
+    def look_up(self, options: Options, like: Any) -> Value:
+        b, table = self.b, self.value(options["self"])
+        axis = options["dim"] % len(table.shape)
+        before, rows, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]
+        index = b.reshape(options["index"], (like.shape[axis], 1, 1))
+        chosen = b.compare("EQ", index, b.constant(np.arange(rows)[:, None], (rows, 1)))
+        table = b.reshape(table, (math.prod(before), 1, rows, math.prod(after)))
+        return b.reshape(b.reduce("add", b("select", chosen, table, 0.0), [2]), like.shape)
 
     def linear(self, target: Any, options: Options, like: Any) -> Value:
         """An operation that adds entries up at constant positions is a constant matrix."""

@@ -27,7 +27,7 @@ class Unsupported(InputError):
 
 
 class Node(NamedTuple):
-    """`value` is a constant's number, or the cell that a load reads."""
+    """`value` is a constant's number, the cell that a load reads, or which table it is."""
 
     op: str
     args: tuple[int, ...] = ()
@@ -41,6 +41,8 @@ class Graph:
         self.nodes: list[Node] = []
         self._index: dict[Node, int] = {}
         self.constants: dict[int, float] = {}
+        self.tables: list[np.ndarray] = []
+        self._table_numbers: dict[bytes, int] = {}
         # The cells that hold a value at each site, in a kernel that loops over sites.
         self.site_cells: set[int] = set()
         self._is_local: list[bool] = []
@@ -64,6 +66,14 @@ class Graph:
 
     def load(self, cell: int) -> int:
         return self._intern(Node("load", (), cell))
+
+    def table(self, numbers: np.ndarray) -> int:
+        """Constants that only the opcode `entry` can read."""
+        numbers = numbers.astype(np.float64)
+        number = self._table_numbers.setdefault(numbers.tobytes(), len(self.tables))
+        if number == len(self.tables):
+            self.tables.append(numbers)
+        return self._intern(Node("table", (), number))
 
     def __call__(self, op: str, *args: int) -> int:
         """The node for an operation, with constants folded and neutral elements dropped."""
@@ -103,6 +113,9 @@ class Graph:
             return b if a == ONE else ZERO
         elif op == "or" and a == ONE:
             return ONE
+        elif op == "entry" and b in self.constants:
+            numbers = self.tables[int(self.nodes[a].value)]
+            return self.const(OPCODES[op].evaluate(numbers, self.constants[b]))
         return None
 
     def _merged_sums(self, op: str, a: int, b: int) -> int | None:
@@ -185,6 +198,8 @@ class Graph:
                 moved[node] = graph.const(value)
             elif op == "load":
                 moved[node] = graph.load(int(value))
+            elif op == "table":
+                moved[node] = graph.table(self.tables[int(value)])
             else:
                 moved[node] = rule(graph, node, op, *(moved[arg] for arg in args))
         return graph, moved

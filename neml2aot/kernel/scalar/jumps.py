@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 
 _STEPS = {"floor", "ceil", "remainder", "fmod"}
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "searchsorted"}
 _SIGNS = {"sign", "sgn", "logical_and", "logical_or", "logical_not"}
 # What a kernel may round differently.
 _LOOSE = {"mul", "div", "reciprocal", "rsqrt", "pow", "mean"}

@@ -98,6 +98,11 @@ def _radius(g: Graph, a: int, b: int) -> int:
     return g("select", g("eq", square, g.const(0)), g.const(1), square)
 
 
+def _entry(table: np.ndarray, index: Any) -> Any:
+    inside = (index >= 0) & (index < len(table))
+    return np.append(table, np.nan)[np.where(inside, index, -1).astype(int)]
+
+
 OPCODES: dict[str, Opcode] = {
     "add": Opcode(np.add, 2, (_one, _one), commutes=True),
     "sub": Opcode(np.subtract, 2, (_one, _minus_one)),
@@ -118,6 +123,8 @@ OPCODES: dict[str, Opcode] = {
     "sum_sites": Opcode(np.positive, 1, (_one,)),
     "if_site": Opcode(np.positive, 1),
     "sum_lanes": Opcode(np.positive, 1),
+    # Of a constant table, at the whole part of an index. Outside the table it is NaN.
+    "entry": Opcode(_entry, 2, cost=8),
     "abs": Opcode(np.abs, 1, (lambda g, y, x: sign(g, x),)),
     "floor": Opcode(np.floor, 1),
     "fmod": Opcode(np.fmod, 2, (_one, _fmod_by_divisor), 60, may_blow_up=True),

@@ -6,6 +6,7 @@ real ATen operation on the ids. Only arithmetic and reductions need rules.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from neml2aot.kernel.scalar.elementwise import ELEMENTWISE, MASK_ARGUMENTS
 from neml2aot.kernel.scalar.graph import MAX_OPERATIONS, ZERO, Graph, Unsupported
 from neml2aot.kernel.scalar.jumps import before_jumps
+from neml2aot.kernel.scalar.tables import count_among, pick, searcher
 
 # Operations that only move numbers about.
 MOVES = frozenset(
@@ -63,7 +65,9 @@ def _check_dtypes(node: torch.fx.Node, name: str) -> None:
         return
     sources = [_dtype(source) for source in node.all_input_nodes]
     truncates = any(source and source.is_floating_point for source in sources)
-    if name.startswith("bitwise") or (truncates and name not in {*FILLS, "_to_copy"}):
+    if name.startswith("bitwise") or (
+        truncates and name not in {*FILLS, "_to_copy", "searchsorted"}
+    ):
         raise NotImplementedError
 
 
@@ -136,6 +140,10 @@ class Unroller(torch.fx.Interpreter):
             return target(like, *args[1:], **kwargs)
         if name in LINEAR and options.get("accumulate", True):
             return self.linear(target, args, kwargs)
+        if name == "searchsorted":
+            return self.search(options)
+        if name == "index_select" and isinstance(options["index"], Symbolic):
+            return self.look_up(options["self"], options["dim"], options["index"].ids.flatten())
         if name in MOVES:
             return self.move(target, name, options)
         if name in ("mm", "bmm", "mv", "dot", "addmm"):
@@ -162,6 +170,28 @@ class Unroller(torch.fx.Interpreter):
                 options[key] = tree_map(self.ids, options[key])
         positional = [options.pop(a.name) for a in target._schema.arguments if not a.kwarg_only]
         return tree_map(Symbolic, target(*positional, **options))
+
+    def search(self, options: dict[str, Any]) -> Symbolic:
+        g, knots, x = self.g, options["sorted_sequence"], self.numbers(options["self"])
+        op = "le" if options["right"] or options["side"] == "right" else "lt"
+        if getattr(knots, "ids", knots).ndim != 1 or options["sorter"] is not None:
+            raise NotImplementedError
+        if not isinstance(knots, Symbolic):
+            return Symbolic(self.apply(searcher(g, op, knots.detach().double().numpy()), x))
+        rows = self.numbers(knots)
+        return Symbolic(self.apply(lambda at, *row: count_among(g, op, at, row), x, *rows))
+
+    def look_up(self, table: Any, axis: int, indices: torch.Tensor) -> Symbolic:
+        g = self.g
+        if isinstance(table, Symbolic):
+            rows = table.ids.movedim(axis, 0).unsqueeze(-1)
+            found = self.apply(functools.partial(pick, g), indices, *rows)
+        else:
+            rows = table.detach().double().movedim(axis, -1)
+            columns = [g.table(x) for x in rows.reshape(-1, rows.shape[-1]).numpy()]
+            tables = torch.tensor(columns).view(*rows.shape[:-1], 1)
+            found = self.apply(functools.partial(g, "entry"), tables, indices)
+        return Symbolic(found.movedim(-1, axis))
 
     def elementwise(self, name: str, options: dict[str, Any]) -> Symbolic:
         """Arguments are numbers or masks as the rule expects; other options pass as they are."""

@@ -46,4 +46,10 @@ NEML2AOT_INLINE V rounded(V a) {
 NEML2AOT_INLINE V maximum(V a, V b) { return a < b || b != b ? b : a; }
 NEML2AOT_INLINE V minimum(V a, V b) { return b < a || b != b ? b : a; }
 
+/// The table's last number stands for all that lies outside it.
+template <int size>
+NEML2AOT_INLINE V entry(const Real (&table)[size], V index) {
+  return table[index >= 0 && index < size ? int(index) : size - 1];
+}
+
 } // namespace neml2aot::detail

@@ -85,4 +85,20 @@ NEML2AOT_INLINE Real lane(const V& v, int i) {
   return reinterpret_cast<const Aliasing*>(&v)[i];
 }
 
+// Lane by lane, since many CPUs take longer over their instruction to gather.
+template <int... i>
+NEML2AOT_INLINE V gather(const Real* table, V index, std::integer_sequence<int, i...>) {
+  typedef int32_t Indices __attribute__((vector_size(4 * lanes)));
+  const Indices at = __builtin_convertvector(index, Indices);
+  return V{table[uint32_t(at[i])]...};
+}
+
+/// The table's last number stands for all that lies outside it.
+template <int size>
+NEML2AOT_INLINE V entry(const Real (&table)[size], V index) {
+  const V inside = both(less_equal(V{}, index), less(index, splat(size)));
+  const V safe = select(inside, index, splat(size - 1));
+  return gather(table, safe, std::make_integer_sequence<int, lanes>());
+}
+
 } // namespace neml2aot::detail
