@@ -128,7 +128,8 @@ Outcome run(const neml2aot_model& model, const Job& job) {
 }
 
 Outcome run_threaded(const neml2aot_model& model, const Job& job, int64_t threads) {
-  const int64_t grain = model.engine->grain();
+  // Its division would be felt by a call of one point.
+  const int64_t grain = job.end > 1 && threads > 1 ? model.engine->grain() : 0;
   threads = grain ? std::min(threads, job.end / grain) : 1;
   if (threads <= 1)
     return run(model, job);

@@ -24,6 +24,8 @@ struct Iterate {
 
   Lanes constant(double x) const { return Lanes(x, u.rows); }
 
+  Lanes reference() const { return constant(0); }
+
   template <class Action>
   void each(const Mask& mask, Action action) {
     for (const int64_t i : rows_of(mask))

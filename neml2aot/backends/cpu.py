@@ -7,15 +7,18 @@ from pathlib import Path
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.processes import Children, run_tool
-from neml2aot.kernel.ir import Kernel
+from neml2aot.kernel.ir import Kernel, Solve
 from neml2aot.kernel.printer import render
+
+# Beyond this a second copy of the code costs much to compile, and a call's overhead matters little.
+_MAX_LONE_OPERATIONS = 12_000
 
 
 def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
-    source, command = (
-        render(kernel, "cpu.h"),
-        toolchain.kernel_command(cpu_target, dtype),
-    )
+    solves = any(isinstance(statement, Solve) for statement in kernel.statements)
+    with_lone = solves and not kernel.sites and kernel.operations <= _MAX_LONE_OPERATIONS
+    source = render(kernel, "kernel/cpu.h")
+    command = toolchain.kernel_command(cpu_target, dtype, with_lone)
 
     def make(folder: Path, children: Children) -> Path:
         (folder / "kernel.cpp").write_text(source)

@@ -54,7 +54,14 @@ def _command(kernel: Kernel, dtype: str, archs: Sequence[str]) -> list[str]:
     }
     # One PTX serves every architecture, and the driver compiles it for those not listed.
     ptx = archs[0].replace("sm", "compute")
-    command = [nvcc(), "-std=c++17", "-O2", f"-arch={ptx}", f"-code={','.join([*archs, ptx])}"]
+    command = [
+        nvcc(),
+        "-std=c++17",
+        "-O2",
+        "-fmad=false",
+        f"-arch={ptx}",
+        f"-code={','.join([*archs, ptx])}",
+    ]
     command += [f"-DNEML2AOT_{name}={value}" for name, value in constants.items()]
     command += [*toolchain.dtype_flags(dtype)]
     command += ["-shared", "-cudart=static", "-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=-s"]
@@ -67,7 +74,7 @@ def _command(kernel: Kernel, dtype: str, archs: Sequence[str]) -> list[str]:
 def cuda_build(name: str, kernel: Kernel, dtype: str, archs: Sequence[str]) -> Build:
     check_tools(archs)  # a plan comes here without having looked for the tools
     archs = sorted(set(archs or DEFAULT_ARCHS), key=lambda arch: int(arch.removeprefix("sm_")))
-    source, command = render(kernel, "cuda.h"), _command(kernel, dtype, archs)
+    source, command = render(kernel, "kernel/cuda.h"), _command(kernel, dtype, archs)
 
     def make(folder: Path, children: Children) -> Path:
         (folder / "kernel.cu").write_text(source)

@@ -64,24 +64,29 @@ def dtype_flags(dtype: str) -> list[str]:
     ]
 
 
-def kernel_command(cpu_target: str, dtype: str) -> list[str]:
-    """Compiles kernel.cpp to kernel.so in the working folder."""
-    march, vector_names = CPU_TARGETS[cpu_target]
+def compile_command(cpu_target: str, dtype: str) -> list[str]:
+    """The compiler and its flags, for generated code."""
+    march = CPU_TARGETS[cpu_target][0]
     command = [*compiler(cpu_target), "-std=c++17", f"-march={march}", *dtype_flags(dtype)]
     # The code is straight-line and already optimised: -O2 takes far longer and gains nothing.
-    command += ["-O1", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
-    if "clang" not in version(*compiler(cpu_target)):
-        command += ["-fexpensive-optimizations"]  # forms multiply-adds
-    command += [
+    command += ["-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+    return [
+        *command,
         "-Wall",
         "-Wextra",
-        "-shared",
         "-fPIC",
         "-fvisibility=hidden",
         "-fno-exceptions",
-        "-s",
+        f"-I{INCLUDE}",
     ]
-    command += [f"-I{INCLUDE}", "kernel.cpp", "-o", "kernel.so", "-Wl,--as-needed"]
+
+
+def kernel_command(cpu_target: str, dtype: str, with_lone: bool) -> list[str]:
+    """Compiles kernel.cpp to kernel.so in the working folder."""
+    command, vector_names = compile_command(cpu_target, dtype), CPU_TARGETS[cpu_target][1]
+    if with_lone:
+        command += ["-DNEML2AOT_HAS_LONE", "-I.", str(INCLUDE / "neml2aot/kernel/lone.cpp")]
+    command += ["kernel.cpp", "-shared", "-s", "-o", "kernel.so", "-Wl,--as-needed"]
     if vector_names and platform.libc_ver()[0] == "glibc":
         command += [f'-DNEML2AOT_MVEC_PREFIX="{vector_names[dtype]}"', "-lmvec"]
     return command

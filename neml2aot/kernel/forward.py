@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from neml2aot.kernel.ir import Body, Buffer, For, Mode, Repeat, Solve, Statement
+from neml2aot.kernel.ir import Body, Buffer, Choice, For, Mode, Repeat, Root, Solve, Statement
 from neml2aot.kernel.linear import Jacobian
 from neml2aot.kernel.lower import Primal
 from neml2aot.kernel.scalar.differentiate import push_forward
@@ -14,36 +14,54 @@ from neml2aot.kernel.workspace import compute
 from neml2aot.program import Pair, Port
 
 
-def jacobian_of(primal: Primal, solve: Solve, mode: str) -> Jacobian:
+def jacobian_of(primal: Primal, solve: Solve | Root, mode: str) -> Jacobian:
+    if isinstance(solve, Root):
+        return Jacobian(primal.space, solve.equations, None, f"{mode}_root")
     name = f"{mode}_segment{solve.segment}"
     return Jacobian(primal.space, solve.equations, solve.controls["mask"], name)
 
 
+def _each_way(primal: Primal, name: str, extend: Callable[[Body, str], Body]) -> Body:
+    """Extends the body or, if it has a shortcut, both ways through it."""
+    *before, last = primal.body
+    if not isinstance(last, Choice):
+        return extend(tuple(primal.body), name)
+    quick = extend((*before, *last.quick), f"{name}_quick")
+    full = extend((*before, *last.full), name)
+    return *before, Choice(last.condition, quick[len(before) :], full[len(before) :])
+
+
 def unrolled_jacobian(primal: Primal) -> Mode:
     """Every column in straight-line code, where the zeros of the unit seeds fold away."""
-    space, g, pairs = primal.space, primal.g, primal.program.input_pairs
-    seeded = primal.nodes(*(port.slot for port in primal.program.sources(pairs)))
-    tangents = {node: {node: ONE} for node in seeded}
-    body: list[Statement] = []
-    for statement in primal.body:
-        body.append(statement)
-        if not isinstance(statement, Solve):
-            continue
-        equations = statement.equations
-        columns = [push_forward(g, equations.residuals, seeds) for seeds in tangents.values()]
-        if any(map(any, columns)):
-            solved = jacobian_of(primal, statement, "jacobian").solve(columns)
-            body += solved.each
-            for seeds, x in zip(tangents.values(), solved.columns, strict=True):
-                seeds.update(zip(space.loads(equations.result), x, strict=True))
-    stores = []
-    for pair in pairs:
-        rows = primal.nodes(pair.output.slot)
-        columns = [push_forward(g, rows, tangents[node]) for node in primal.nodes(pair.wrt.slot)]
-        entries = list(itertools.chain(*zip(*columns, strict=True)))
-        stores.append((space.new("block", len(entries)), entries))
-    body.append(compute("jacobian_outputs", *stores))
-    return Mode("jacobian", tuple(body), (), tuple(Buffer(i, x) for i, (x, _) in enumerate(stores)))
+    space, g, program = primal.space, primal.g, primal.program
+    pairs = program.input_pairs
+    blocks = [
+        space.new("block", program.size(x.output.slot) * program.size(x.wrt.slot)) for x in pairs
+    ]
+    seeded = primal.nodes(*(port.slot for port in program.sources(pairs)))
+
+    def extend(statements: Body, name: str) -> Body:
+        tangents, body = {node: {node: ONE} for node in seeded}, list[Statement]()
+        for statement in statements:
+            body.append(statement)
+            if not isinstance(statement, Solve | Root):
+                continue
+            equations = statement.equations
+            columns = [push_forward(g, equations.residuals, seeds) for seeds in tangents.values()]
+            if any(map(any, columns)):
+                solved = jacobian_of(primal, statement, name).solve(columns)
+                body += solved.each
+                for seeds, x in zip(tangents.values(), solved.columns, strict=True):
+                    seeds.update(zip(space.loads(equations.result), x, strict=True))
+        stores = []
+        for pair, cells in zip(pairs, blocks, strict=True):
+            rows, wrt = primal.nodes(pair.output.slot), primal.nodes(pair.wrt.slot)
+            columns = [push_forward(g, rows, tangents[node]) for node in wrt]
+            stores.append((cells, list(itertools.chain(*zip(*columns, strict=True)))))
+        return *body, compute(f"{name}_outputs", *stores)
+
+    results = tuple(itertools.starmap(Buffer, enumerate(blocks)))
+    return Mode("jacobian", _each_way(primal, "jacobian", extend), (), results)
 
 
 class Tangents:
@@ -59,34 +77,39 @@ class Tangents:
         slots = [port.slot for port in primal.program.sources(pairs)]
         self.seeds = {slot: primal.cells(slot, not primal.sites) for slot in slots}
         self._seed_cells = tuple(itertools.chain(*self.seeds.values()))
-        loads = self.space.loads(self._seed_cells)
-        self.tangents = dict(zip(primal.nodes(*slots), loads, strict=True))
         self.results = {x.output.slot: primal.cells(x.output.slot, not primal.sites) for x in pairs}
+        self.whole = _each_way(primal, name, self._extend)
+
+    def _extend(self, statements: Body, name: str) -> Body:
+        primal, self.name, loads = self.primal, name, self.space.loads(self._seed_cells)
+        self.tangents = dict(zip(primal.nodes(*self.seeds), loads, strict=True))
         self.body: list[Statement] = []
         # What is still to run for each direction.
         self._each: list[Statement] = []
-        if primal.sites and any(isinstance(x, Solve) and x.level for x in primal.body):
+        if primal.sites and any(isinstance(x, Solve) and x.level for x in statements):
             # With nowhere to carry all the directions, each takes the substeps again.
             self._each = self.body
-        for statement in primal.body:
-            if isinstance(statement, Solve) and self._varies(statement):
-                (self._substeps if statement.level else self._solve)(statement)
-            else:
+        for statement in statements:
+            if not isinstance(statement, Solve | Root) or not self._varies(statement):
                 self.body.append(statement)
+            elif isinstance(statement, Solve) and statement.level:
+                self._substeps(statement)
+            else:
+                self._solve(statement)
         stores = [(cells, self._of(primal.nodes(slot))) for slot, cells in self.results.items()]
         loop = self._loop(*self._each, compute(f"{name}_outputs", *stores))
-        self.body = [loop] if self._each is self.body else [*self.body, loop]
+        return (loop,) if self._each is self.body else (*self.body, loop)
 
     def _of(self, nodes: Sequence[int]) -> list[int]:
         return push_forward(self.primal.g, nodes, self.tangents)
 
-    def _varies(self, solve: Solve) -> bool:
+    def _varies(self, solve: Solve | Root) -> bool:
         return any(self._of([*solve.equations.residuals, *solve.equations.first_carry]))
 
     def _loop(self, *body: Statement) -> For:
         return For("directions", body, self._seed_cells)
 
-    def _solve(self, solve: Solve) -> None:
+    def _solve(self, solve: Solve | Root) -> None:
         jacobian, equations = jacobian_of(self.primal, solve, self.name), solve.equations
         solved = jacobian.solve([self._of(equations.residuals)], looped=self.repeat)
         self.tangents.update(zip(self.space.loads(equations.result), *solved.columns, strict=True))
@@ -100,7 +123,7 @@ class Tangents:
         start = compute(f"{jacobian.name}_start", (carry, self._of(equations.first_carry)))
         self.tangents.update(zip(space.loads(equations.result), space.loads(carry), strict=True))
         solved = jacobian.solve([self._of(equations.residuals)], looped=self.repeat)
-        keep = space.blend(jacobian.mask, space.loads(solved.cells), carry)
+        keep = space.blend(solve.controls["mask"], space.loads(solved.cells), carry)
         each: Body = (*solved.each, compute(f"{jacobian.name}_carry", keep))
         self._each.append(start)
         if not self.primal.sites:
@@ -121,7 +144,7 @@ class Tangents:
             Buffer(i, self.results[pair.output.slot], columns[pair.wrt.slot])
             for i, pair in enumerate(self.pairs)
         )
-        return Mode(name, tuple(self.body), self._seed_buffers(ports), results, count)
+        return Mode(name, self.whole, self._seed_buffers(ports), results, count)
 
     def jvp(self) -> Mode:
         program = self.primal.program
@@ -131,4 +154,4 @@ class Tangents:
             if port.slot in self.results
         )
         seeds = self._seed_buffers(program.inputs)
-        return Mode("jvp", tuple(self.body), seeds, results, directions=1, takes_seeds=True)
+        return Mode("jvp", self.whole, seeds, results, directions=1, takes_seeds=True)

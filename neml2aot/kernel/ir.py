@@ -88,6 +88,23 @@ class If(Statement):
 
 
 @dataclass(frozen=True)
+class Choice(Statement):
+    """Ends a mode. A point takes `quick` if a cell is not zero there, and else `full`. A pack takes
+    one of them, and its other points wait for a pack of their own kind."""
+
+    condition: int
+    quick: Body
+    full: Body
+
+    @property
+    def bodies(self) -> Mapping[str, Body]:
+        return {"quick": self.quick, "full": self.full}
+
+    def reads(self, g: Graph) -> set[int]:
+        return {self.condition}
+
+
+@dataclass(frozen=True)
 class For(Statement):
     """Runs its body for each direction or site, or a number of times. `seeds` change each time."""
 
@@ -154,6 +171,13 @@ class Equations:
 
 
 @dataclass(frozen=True)
+class Root(Statement):
+    """Does nothing, but tells the derivative transforms that these equations have been solved."""
+
+    equations: Equations
+
+
+@dataclass(frozen=True)
 class Solve(Statement):
     """Newton's method, which runs the bodies in `roles` and talks to them by `controls`.
 
@@ -179,11 +203,15 @@ class Solve(Statement):
     def with_bodies(self, bodies: Mapping[str, Body]) -> Solve:
         return dataclasses.replace(self, roles=bodies)
 
+    @property
+    def _inputs(self) -> set[int]:
+        return {self.controls["answer"], self.controls["reference"]}
+
     def reads(self, g: Graph) -> set[int]:
-        return {self.controls["answer"]}
+        return self._inputs
 
     def writes(self) -> set[int]:
-        return {*self.controls.values(), *self.partial} - {self.controls["answer"]}
+        return {*self.controls.values(), *self.partial} - self._inputs
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -23,9 +23,10 @@ class Solved(NamedTuple):
 
 
 class Jacobian:
-    """That of the residuals at the iterate, for the points whose cell `mask` is not zero."""
+    """That of the residuals at the iterate, for the points whose cell `mask` is not zero.
+    With no mask, the elimination is known to be sound."""
 
-    def __init__(self, space: Workspace, equations: Equations, mask: int, name: str) -> None:
+    def __init__(self, space: Workspace, equations: Equations, mask: int | None, name: str) -> None:
         self.space, self.equations, self.mask = space, equations, mask
         self.name = name
 
@@ -49,7 +50,7 @@ class Jacobian:
         nodes = [g.load(c) if is_dense or y else ZERO for c, y in zip(x, found, strict=True)]
         solution = [nodes[i : i + n] for i in range(0, len(x), n)]
         # A system of many sites is too large to factor densely, so its elimination pivots.
-        if not isinstance(x, range):
+        if self.mask is None or not isinstance(x, range):
             return Solved((), (compute(name, (x, found)),), x, solution)
 
         doubts = g.as_mask(factors.doubt)

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from neml2aot.kernel.ir import Buffer, Equations, For, If, Solve, Statement
+from neml2aot.kernel.ir import Body, Buffer, Choice, Equations, For, If, Root, Solve, Statement
 from neml2aot.kernel.newton import Roles, Switch
 from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.scalar.schur import schur_factors
 from neml2aot.kernel.scalar.sites import SiteUnroller, at_every_site, one_site
 from neml2aot.kernel.scalar.unroll import Unroller
+from neml2aot.kernel.shortcut import find_shortcut
 from neml2aot.kernel.workspace import Workspace, compute
 from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
 
@@ -35,6 +36,8 @@ class Primal:
         self.g = self.space.g
         self._ids: dict[str, Tensor] = {}
         self.body: list[Statement] = []
+        # Where in the body a shortcut branches off, on which cell, and to what.
+        self._quick: tuple[int, int, Body] | None = None
         self.parameters = self._receive(program.parameters)
         self.inputs = self._receive(program.inputs)
         for index, segment in enumerate(program.segments):
@@ -44,7 +47,17 @@ class Primal:
                 self._solve(index, segment)
         stores = [(self.cells(port.slot), self.nodes(port.slot)) for port in program.outputs]
         self.body.append(compute("outputs", *stores))
+        if self._quick:
+            at, holds, quick = self._quick
+            quick += (compute("quick_outputs", *stores),)
+            self.body[at:] = [Choice(holds, quick, tuple(self.body[at:]))]
         self.outputs = tuple(Buffer(i, cells) for i, (cells, _) in enumerate(stores))
+
+    @property
+    def full_body(self) -> Body:
+        """The body with no shortcut."""
+        *before, last = self.body
+        return (*before, *last.full) if isinstance(last, Choice) else (*before, last)
 
     def _sites_of(self, slot: str) -> int:
         return self.sites if self.program.axes[slot][:1] == (self.axis,) else 0
@@ -134,12 +147,24 @@ class Primal:
         roles = Roles(space, name, equations, root, *sizes)
         branches = [switch.branch for switch in switches]
         unbound = branches, [ZERO] * len(branches)
+        reference = [roles.controls["reference"]]
+        start = (u, guess), (reference, [ZERO])
         if substeps:
             roles.controls |= {"start": span[0], "end": span[1]}
             roles.add("stage", (root, space.loads(u)), unbound)
-            self.body.append(compute(f"{name}_start", (u, guess), (result, first_carry)))
+            self.body.append(compute(f"{name}_start", *start, (result, first_carry)))
+        elif self._may_branch(index) and (
+            cut := find_shortcut(self.g, equations, switches, sizes[0])
+        ):
+            holds = space.new("holds")
+            self.body.append(compute(f"{name}_start", (u, guess)))
+            self.body.append(compute(f"{name}_trial", (holds, [self.g.as_number(cut.holds)])))
+            quick = compute(f"{name}_quick", (result, cut.trial)), Root(cut.equations)
+            self._quick = len(self.body), holds[0], quick
+            better = (u, cut.guess), (reference, [cut.reference])
+            self.body.append(compute(f"{name}_guess", *better, (root, space.loads(u)), unbound))
         else:
-            self.body.append(compute(f"{name}_start", (u, guess), (root, guess), unbound))
+            self.body.append(compute(f"{name}_start", *start, (root, guess), unbound))
         roles.build(switches)
         if substeps:
             roles.add("accept", space.blend(roles.mask, space.loads(root), result))
@@ -156,6 +181,12 @@ class Primal:
         )
         self.body.append(solve)
         self._bind(unknowns, result)
+
+    def _may_branch(self, index: int) -> bool:
+        """All that follows the branch is built twice, so that must be straight-line code."""
+        others = (x for i, x in enumerate(self.program.segments) if i != index)
+        is_plain = (isinstance(x, Forward) and not any(p.trips for p in x.pieces) for x in others)
+        return not self.sites and all(is_plain)
 
     def _residuals(self, segment: Implicit, u: Sequence[int]) -> tuple[list[int], list[Switch]]:
         g, graph = self.g, segment.residual

@@ -13,7 +13,7 @@ from neml2aot.kernel.scalar.differentiate import roundoff
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.workspace import Stores, Workspace, compute
 
-CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "answer")
+CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "reference", "answer")
 
 
 @dataclass(frozen=True)
@@ -103,20 +103,20 @@ class Roles:
 
     def _judge(self, u: list[int], du: list[int]) -> None:
         """Counts the unknowns whose step is not small."""
-        g, tolerance, parts, large = self.g, self._control("tolerance"), _parts(self.unknowns), []
+        g, tolerance, tensors, large = self.g, self._control("tolerance"), parts(self.unknowns), []
         # Sixteen operations' worth: a component that should be zero holds the others' round-off.
         floor = g("mul", g.const(16), self._control("epsilon"))
-        for part in parts:
+        for part in tensors:
             limits = [
                 g.dot((floor, tolerance), (self._size(u[part]), g("abs", x))) for x in u[part]
             ]
             tests = (g("le", g("abs", d), x) for d, x in zip(du[part], limits, strict=True))
             large.append(g("select", g.total(tests, "and"), ZERO, ONE))
-        self.add("judge", self._answer(large, (self.u[part.start] for part in parts)))
+        self.add("judge", self._answer(large, (self.u[part.start] for part in tensors)))
 
     def _snap(self, u: list[int], du: Sequence[int], moved: list[int]) -> None:
         g, steps = self.g, []
-        for part in _parts(self.unknowns):
+        for part in parts(self.unknowns):
             limit = g("mul", self._control("tolerance"), self._size(u[part]))
             vanishes = g("lt", self._size(moved[part]), limit)
             pairs = zip(u[part], self.space.loads(du[part]), strict=True)
@@ -124,11 +124,11 @@ class Roles:
         self.add("snap", self.space.blend(self.mask, steps, du))
 
     def _line_search(self, u: list[int], du: list[int]) -> None:
-        g, space, parts = self.g, self.space, _parts(self.rows)
-        firsts = [self.r[part.start] for part in parts]
+        g, space, tensors = self.g, self.space, parts(self.rows)
+        firsts = [self.r[part.start] for part in tensors]
         noise, origin, start = (space.like(name, self.u) for name in ("noise", "origin", "start"))
         weight, bounds = space.like("weight", firsts), self._noise(self.equations.residuals)
-        sizes = [g.total(bounds[part]) for part in parts]
+        sizes = [g.total(bounds[part]) for part in tensors]
         weights = [self._finite(g("div", ONE, size)) for size in sizes]
         stores = (noise, bounds), (weight, weights), (origin, u), (start, space.loads(self.r))
         self.add("bound", *stores, self._answer(sizes, firsts))
@@ -150,7 +150,7 @@ class Roles:
         self.add("denoise", (self.r, clean), self._answer((g("abs", x) for x in clean), self.r))
 
         def weighted(x: list[int]) -> list[int]:
-            pairs = zip(parts, space.loads(weight), strict=True)
+            pairs = zip(tensors, space.loads(weight), strict=True)
             return [g("mul", entry, factor) for part, factor in pairs for entry in x[part]]
 
         for role, other in (("merit", r), ("alignment", space.loads(start))):
@@ -161,6 +161,6 @@ class Roles:
         self.add("move", space.blend(self.mask, tried, self.u))
 
 
-def _parts(sizes: Sequence[int]) -> list[slice]:
+def parts(sizes: Sequence[int]) -> list[slice]:
     edges = itertools.accumulate(sizes, initial=0)
     return list(itertools.starmap(slice, itertools.pairwise(edges)))

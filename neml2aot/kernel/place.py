@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from neml2aot.kernel.ir import (
     Body,
+    Choice,
     Compute,
     Dependence,
     For,
@@ -76,7 +77,7 @@ class _Placer:
                 known = self._visit_solve(statement, known, written)
                 continue
             for inner in statement.bodies.values():
-                self.visit(inner, before if isinstance(statement, If) else known)
+                self.visit(inner, before if isinstance(statement, If | Choice) else known)
         return known
 
     def _visit_solve(self, solve: Solve, known: _Known, written: set[int]) -> _Known:

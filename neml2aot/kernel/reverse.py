@@ -12,7 +12,7 @@ from neml2aot.kernel.workspace import compute
 
 def adjoint(primal: Primal) -> Mode:
     """No solve may have substeps, whose iterates are gone by then."""
-    space, g, program, body = primal.space, primal.g, primal.program, list(primal.body)
+    space, g, program, body = primal.space, primal.g, primal.program, list(primal.full_body)
     pairs = program.input_pairs + program.parameter_pairs
     solves = [statement for statement in body if isinstance(statement, Solve)]
 

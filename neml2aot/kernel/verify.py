@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from neml2aot.errors import CompilerBug
-from neml2aot.kernel.ir import Body, Compute, For, If, Kernel, Statement, cells_of
+from neml2aot.kernel.ir import Body, Choice, Compute, For, If, Kernel, Statement, cells_of
 from neml2aot.kernel.scalar.opcodes import OPCODES
 
 _MASK_ARGUMENTS = {"select": 1, "and": 2, "or": 2, "not": 1}
@@ -61,6 +61,10 @@ class _Flow:
                 earlier = self.conditional.get(statement.condition, set())
                 inside = self.check(statement.body, written | earlier, has_direction)
                 self.conditional[statement.condition] = inside - written
+            elif isinstance(statement, Choice):
+                self.require(reads, written, name)
+                quick, full = (self.check(x, written, False) for x in statement.bodies.values())
+                written = quick & full
             elif statement.bodies:
                 # It writes what its bodies need, and reads what they leave.
                 written = written | writes

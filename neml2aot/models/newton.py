@@ -137,7 +137,7 @@ class _Newton:
             if iteration > 0:
                 stuck = (small | (norms[-1] <= self.goal)) & (norms[-1] >= before / 2)
             before = norms[-1]
-            if noise is not None and (searching := searching & ~small).any():
+            if noise is not None and (searching := searching & self.active).any():
                 du = self._snapped(du)
                 du = du * self._step_length(r, du, noise, searching).unsqueeze(-1)
             system.move(_where(self.active, system.u + du, system.u))

@@ -118,11 +118,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Program:
-    """Pairs are sorted by output and then by source, in the order of the ports.
-
-    `axes` names each slot's sub-batch axes: two with one name count the same things. A law fixes
-    those in `fixed_axes`, as a crystal does its slip systems.
-    """
+    """Pairs are sorted by output and then by source, in the order of the ports."""
 
     name: str
     inputs: tuple[Port, ...]
@@ -133,8 +129,6 @@ class Program:
     input_pairs: tuple[Pair, ...] = ()
     parameter_pairs: tuple[Pair, ...] = ()
     sub_batch_shapes: dict[str, Shape] = field(default_factory=dict)
-    axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    fixed_axes: frozenset[str] = frozenset()
 
     @property
     def state(self) -> State:
@@ -171,11 +165,12 @@ class Program:
         return [self.size(slot) // count for slot, count in counts.items() for _ in range(count)]
 
     @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return {slot: tuple(map(str, shape)) for slot, shape in self.sub_batch_shapes.items()}
+
+    @property
     def axis_sizes(self) -> dict[str, int]:
-        shapes = self.sub_batch_shapes
-        return {
-            name: shapes[s][i] for s, names in self.axes.items() for i, name in enumerate(names)
-        }
+        return {str(size): size for shape in self.sub_batch_shapes.values() for size in shape}
 
     def sources(self, pairs: tuple[Pair, ...]) -> list[Port]:
         """What the pairs differentiate by. Their numbers, in this order, are the directions."""

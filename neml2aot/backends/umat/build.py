@@ -33,11 +33,12 @@ def umat_builds(
     baseline = "aarch64" if toolchain.host_target() == "aarch64" else "x86-64-v2"
     target = cpu_targets[0] if cpu_targets else baseline
     jacobian = tuple(mode for mode in kernel.modes if mode.name == "jacobian")
-    source = render(dataclasses.replace(kernel, modes=jacobian), "cpu.h")
+    source = "#define NEML2AOT_LONE\n" * (not kernel.sites)
+    source += render(dataclasses.replace(kernel, modes=jacobian), "umat/kernel.h", "umat/umat.h")
     source += _tables(program, layout)
-    # The flags after the source's name bring in libmvec, which a host's link line may lack.
-    command = toolchain.kernel_command(target, "float64")
-    command = [*command[: command.index("kernel.cpp")], "-c", "umat.cpp"]
+    # It has no libmvec, which a host's link line may lack.
+    command = [*toolchain.compile_command(target, "float64"), "-O2", "-ffp-contract=fast"]
+    command += ["-c", "umat.cpp"]
     lock, compiled = threading.Lock(), list[Path]()
 
     def make_object(folder: Path, children: Children) -> Path:
@@ -78,7 +79,7 @@ def _tables(program: Program, layout: Layout) -> str:
     roles = {pair.wrt.slot: role for role, pair in layout.tangents.items()}
     stress = program.input_pairs[0].output
     members = [
-        "detail::Kernel kernel = detail::make_kernel<detail::Model, detail::Mode_jacobian>()",
+        "detail::Kernel kernel = detail::kernel",
         f"int stress = {[port is stress for port in program.outputs].index(True)}",
         f"bool reads_clock = {int(reads_clock(program, layout.roles.get('time')))}",
         array("Value", "inputs", map(_value, layout.inputs)),
@@ -90,7 +91,7 @@ def _tables(program: Program, layout: Layout) -> str:
     ]
     return "\n".join(
         [
-            '\n#include "neml2aot/umat/umat.h"\n\nnamespace neml2aot::umat {\nnamespace {',
+            "\nnamespace neml2aot::umat {\nnamespace {",
             "struct Material {",
             *(f"  static constexpr {member};" for member in members),
             "};\n} // namespace\n} // namespace neml2aot::umat\n",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from neml2aot.kernel.ir import (
     HOT_ROLES,
     Body,
+    Choice,
     Compute,
     Dependence,
     For,
@@ -54,5 +55,5 @@ def _hot(body: Iterable[Statement]) -> Iterator[Compute]:
         if isinstance(statement, Compute):
             yield statement
         for role, inner in statement.bodies.items():
-            if isinstance(statement, For) or role in HOT_ROLES:
+            if isinstance(statement, For | Choice) or role in HOT_ROLES:
                 yield from _hot(inner)

@@ -6,7 +6,7 @@ Nothing that varies is assumed finite: `x - x` and `x / x` stay, and a NaN reach
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -187,6 +187,14 @@ class Graph:
         """Roughly the instructions that these nodes take."""
         ops = (self.nodes[node].op for node in nodes)
         return sum(OPCODES[op].cost for op in ops if op in OPCODES)
+
+    def substituted(self, roots: Sequence[int], changes: Mapping[int, int]) -> list[int]:
+        """The roots, with some of the nodes behind them replaced."""
+        moved = dict(changes)
+        for node in self.reachable(roots, changes):
+            op, args, _ = self.nodes[node]
+            moved[node] = self(op, *(moved[arg] for arg in args)) if args else node
+        return [moved[root] for root in roots]
 
     def rewritten(self, order: Iterable[int], rule: Rule) -> tuple[Graph, dict[int, int]]:
         """A new graph in which `rule` has rebuilt each node, and where each went."""

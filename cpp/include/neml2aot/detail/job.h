@@ -47,12 +47,12 @@ struct Outcome {
   int64_t failures, first_point;
   int32_t first_status;
 
-  void add(const Outcome& later) {
-    if (!failures) {
-      first_point = later.first_point;
-      first_status = later.first_status;
+  void add(const Outcome& other) {
+    if (other.failures && (!failures || other.first_point < first_point)) {
+      first_point = other.first_point;
+      first_status = other.first_status;
     }
-    failures += later.failures;
+    failures += other.failures;
   }
 };
 

@@ -14,6 +14,7 @@ namespace neml2aot::detail {
 /// docs/models.md gives the rules, and models/newton.py follows them too. A system offers, for the
 /// points of a mask:
 ///   residual             the squared norm of r(u)
+///   reference            what that was before the guess was improved, or 0
 ///   switch_branches      changes each complementarity whose other side is negative; says where
 ///   step                 solves for the full step du
 ///   is_small(tolerance)  whether each unknown's step is within that share of it
@@ -51,7 +52,8 @@ struct Newton {
     before = r2;
     // A float32 residual cannot fall as far as a file asks. The test of the step makes up for it.
     const double share = larger_number(o.rtol, 128 * o.roundoff);
-    const V goal = larger(all(share * share) * r2, all(o.atol * o.atol));
+    const V goal =
+        larger(all(share * share) * larger(r2, system.reference()), all(o.atol * o.atol));
     const int overdue = o.max_iterations / 2 < patience ? o.max_iterations / 2 : patience;
     V reason = all(0);
     Mask stuck = late;
@@ -64,23 +66,23 @@ struct Newton {
       reason = select(broken, all(NEML2AOT_RESIDUAL_NOT_FINITE), reason);
       active = except(active, broken);
 
-      const Mask small = stops(goal);
+      // At the first iterate nothing is known of progress.
+      const Mask stalls = iteration ? less_equal(all(0.25) * before, r2) : except(late, late);
+      const Mask small = stops(goal, stalls);
       if (!any(active))
         return reason;
       if (iteration >= o.max_iterations)
         return select(active, all(NEML2AOT_TOO_MANY_ITERATIONS), reason);
-      const Mask near = both(active, either(small, less_equal(r2, goal)));
-      if (iteration > 0)
-        stuck = both(near, less_equal(all(0.25) * before, r2));
+      stuck = both(both(active, stalls), either(small, less_equal(r2, goal)));
       before = r2;
-      move(except(o.max_trials > 1 ? active : both(active, late), small));
+      move(o.max_trials > 1 ? active : both(active, late));
       switch_branches();
     }
   }
 
   /// The stopping rule. It takes the points that have their root out of `active`, and returns
-  /// where the step is small.
-  NEML2AOT_INLINE Mask stops(const V& goal) {
+  /// where the step is small, among those that are under the goal or stall.
+  NEML2AOT_INLINE Mask stops(const V& goal, const Mask& stalls) {
     const double tolerance = larger_number(1e-3 * o.step_tol, o.roundoff);
     const bool some_are_late = any(both(active, late));
     V left = r2;
@@ -95,11 +97,14 @@ struct Newton {
       active = except(active, exact);
     }
     system.step(active);
-    const Mask small = system.is_small(tolerance);
+    const Mask is_low = both(active, less_equal(left, goal));
+    Mask small = either(is_low, both(active, stalls));
+    if (any(small))
+      small = both(small, system.is_small(tolerance));
     // Round-off from the others would keep an unknown from a root of zero for ever.
     if (some_are_late)
       system.snap(tolerance, both(active, late));
-    if (const Mask done = both(both(active, small), less_equal(left, goal)); any(done)) {
+    if (const Mask done = both(is_low, small); any(done)) {
       system.finish(done);
       active = except(active, done);
     }

@@ -1,7 +1,11 @@
-// What a generated kernel includes to run on a CPU.
+// What a generated kernel includes to run on a CPU: on packs of points or, with NEML2AOT_LONE, on
+// one at a time. With NEML2AOT_HAS_LONE the library has both.
 #pragma once
 
-#define NEML2AOT_BLOCK static __attribute__((noinline))
+#ifndef NEML2AOT_CLONES
+#define NEML2AOT_CLONES
+#endif
+#define NEML2AOT_BLOCK static __attribute__((noinline, unused)) NEML2AOT_CLONES
 #define NEML2AOT_SHARED __attribute__((noinline))
 #define NEML2AOT_COLD __attribute__((noinline))
 #define NEML2AOT_RARE __attribute__((cold))
@@ -9,30 +13,128 @@
 #define NEML2AOT_VISITOR __attribute__((always_inline))
 #define NEML2AOT_DEVICE
 
+#if defined(__AVX512F__)
+#define NEML2AOT_BYTES 64
+#elif defined(__AVX2__)
+#define NEML2AOT_BYTES 32
+#else
+#define NEML2AOT_BYTES 16
+#endif
+
+#ifdef NEML2AOT_LONE
+#include "neml2aot/kernel/lone.h"
+#else
 #include "neml2aot/kernel/maths.h"
-#include "neml2aot/kernel/transpose.h"
+#include "neml2aot/kernel/window.h"
+#endif
 
 #include "neml2aot/kernel/sites.h"
+#include "neml2aot/kernel/waiting.h"
 
 namespace neml2aot::detail {
 
-template <class M, class Mode>
-void run_mode(const Job& job, Outcome& outcome) {
-  Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
+extern "C" void neml2aot_run_alone(const Job* job, Outcome* outcome);
+
+/// The modes that solvers call point by point.
+template <class Mode>
+constexpr bool is_usual = Mode::mode == NEML2AOT_FORWARD || Mode::mode == NEML2AOT_JACOBIAN;
+
+/// So few points are quicker one by one than as a pack.
+#if defined(NEML2AOT_HAS_LONE) && !defined(NEML2AOT_LONE)
+template <class Mode>
+constexpr int few = !is_usual<Mode> ? 0
+                    : lanes < 8     ? 1
+                                    : 2;
+#else
+template <class Mode>
+constexpr int few = 0;
+#endif
+
+NEML2AOT_INLINE void report(const Job& job, Outcome& outcome, int64_t point, int32_t code) {
+  outcome.add({1, point, code});
   if (job.status)
-    std::memset(job.status + job.begin, 0, (job.end - job.begin) * sizeof *job.status);
+    job.status[point] = code;
+}
+
+/// Runs the points that their packs leave out, each kind in packs of its own.
+template <class M, class Mode>
+struct Sorter {
+  const Job& job;
+  Outcome& outcome;
+  Runner<M, Mode>& runner;
+  Waiting quick{runner.w, runner.w + workspace<M>}, slow{runner.w, runner.w + 3 * workspace<M>};
+
+  NEML2AOT_COLD void take(const Window& window) {
+    // A pack of them needs the workspace, so all are first copied out of it.
+    Waiting* points = nullptr;
+    for (int i = 0; i < window.count; ++i)
+      if (const Real code = lane(runner.status, i); code < 0) {
+        points = code == -1 ? &quick : &slow;
+        points->template add<M, Mode>(job, i, window.point(i));
+      }
+    if (points && points->count >= lanes)
+      run_together(*points);
+  }
+
+  NEML2AOT_INLINE void finish() {
+    for (Waiting* points : {&quick, &slow})
+      points->count > few<Mode> ? run_together(*points) : run_alone(*points);
+  }
+
+  NEML2AOT_COLD void run_together(Waiting& points) {
+    const Waiting::First first = points.first();
+    runner.run(first);
+    for (int i = 0; i < first.count; ++i)
+      if (const auto code = int32_t(lane(runner.status, i)))
+        report(job, outcome, first.point(i), code);
+    points.template drop_first<M, Mode>(job);
+  }
+
+  void run_alone(const Waiting& points) {
+    if constexpr (few<Mode> > 0)
+      for (int i = 0; i < points.count; ++i) {
+        neml2aot_buffer inputs[M::inputs_count + 1];
+        M::inputs([&](auto port) NEML2AOT_VISITOR {
+          inputs[port.index] = {points.numbers(port.cell) + i, port.size, 0, 2 * lanes};
+        });
+        Job one = job;
+        one.begin = points.points[i];
+        one.end = one.begin + 1;
+        one.inputs = inputs;
+        neml2aot_run_alone(&one, &outcome);
+      }
+  }
+};
+
+template <class M, class Mode>
+NEML2AOT_INLINE void run_packs(const Job& job, Outcome& outcome) {
+  constexpr bool sorts = Mode::chooses && lanes > 1;
+  Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
+  [[maybe_unused]] Sorter<M, Mode> sorter{job, outcome, runner};
   for (int64_t first = job.begin; first < job.end; first += runner.points) {
     const int count = job.end - first < runner.points ? int(job.end - first) : runner.points;
-    runner.run({first, count});
-    const V& status = runner.status;
-    if (any(nonzero(status)))
-      for (int i = 0; i < count; ++i)
-        if (const auto code = int32_t(lane(status, i))) {
-          outcome.add({1, first + i, code});
-          if (job.status)
-            job.status[first + i] = code;
-        }
+    runner.run(Window{first, count});
+    if (!any(nonzero(runner.status)))
+      continue;
+    for (int i = 0; i < count; ++i)
+      if (const auto code = int32_t(lane(runner.status, i)); code > 0)
+        report(job, outcome, first + i, code);
+    if constexpr (sorts)
+      sorter.take({first, count});
   }
+  if constexpr (sorts)
+    sorter.finish();
+}
+
+template <class M, class Mode>
+NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
+  if constexpr (few<Mode> > 0)
+    if (job.end - job.begin <= few<Mode>)
+      return neml2aot_run_alone(&job, &outcome);
+  for (int64_t point = job.begin; job.status && point < job.end; ++point)
+    job.status[point] = 0;
+  if constexpr (lanes > 1 || is_usual<Mode>)
+    run_packs<M, Mode>(job, outcome);
 }
 
 template <class M, class... Modes>
@@ -41,7 +143,9 @@ constexpr Kernel make_kernel() {
     ((job->mode == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
     return nullptr;
   };
-  return {((1u << Modes::mode) | ...), int64_t(workspace<M> * sizeof(V)), M::operations, run};
+  // The points that wait take four more workspaces, of which they touch only the inputs.
+  const int64_t values = workspace<M> * (lanes > 1 && (Modes::chooses || ...) ? 5 : 1);
+  return {((1u << Modes::mode) | ...), values * int64_t(sizeof(V)), M::operations, run};
 }
 
 } // namespace neml2aot::detail

@@ -22,7 +22,6 @@
 #define NEML2AOT_RARE
 #define NEML2AOT_VISITOR
 #define NEML2AOT_DEVICE __device__
-#define NEML2AOT_OWN_WINDOW
 
 #include "neml2aot/kernel/scalar.h"
 
@@ -43,6 +42,13 @@ struct Tile {
   }
 };
 
+NEML2AOT_INLINE V taint_of(const V* from, int count) {
+  V taint = 0;
+  for (int i = 0; i < count; ++i)
+    taint += from[i] * 0;
+  return taint;
+}
+
 /// Moves numbers between the caller's buffers and a thread, by way of the warp's tile, so that
 /// neighbouring threads touch neighbouring addresses. Every thread of a warp must make each call.
 struct Window {
@@ -50,6 +56,8 @@ struct Window {
   int count;     // 1, or 0 for a spare thread, which repeats the warp's last point
   int64_t warp_first = 0;
   int warp_count = 1;
+
+  NEML2AOT_INLINE int64_t point(int) const { return first; }
 
   /// Returns zero if the numbers are all finite, and NaN otherwise.
   NEML2AOT_SHARED V load(neml2aot_buffer from, V* to, int size) const {
@@ -67,7 +75,7 @@ struct Window {
   /// Component (row, column) is from[row + column * column_stride].
   NEML2AOT_SHARED void store(neml2aot_buffer to, const V* from, int rows, int columns,
                              int column_stride) const {
-    if (!to.data || (to.point_stride == 0 && warp_first > 0))
+    if (to.point_stride == 0 && warp_first > 0)
       return;
     Real* own = Tile::of_warp().rows[threadIdx.x % warp_size];
     const int size = rows * columns, points = to.point_stride ? warp_count : 1;
@@ -126,8 +134,8 @@ __global__ void __launch_bounds__(block_size, 1) run_points(Job job, int32_t* fa
     w = static_cast<V*>(job.scratch) + index * workspace<M>;
   const bool real = point < job.end;
   Runner<M, Mode> runner(job, w);
-  runner.run(
-      {real ? point : job.end - 1, real, warp_first, left < warp_size ? int(left) : warp_size});
+  runner.run(Window{real ? point : job.end - 1, real, warp_first,
+                    left < warp_size ? int(left) : warp_size});
   if (real && (job.status[index] = int32_t(runner.status)))
     *failed = 1;
 }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "neml2aot/kernel/simd.h"
+#ifdef NEML2AOT_MVEC_PREFIX
+#include "neml2aot/kernel/libmvec.h"
+#endif
 
 namespace neml2aot::detail {
 
@@ -41,24 +44,7 @@ NEML2AOT_NEON(sqrt, "fsqrt")
     return a;                                                                                      \
   }
 
-// glibc's libmvec, under the names of the x86-64 vector ABI.
-#if defined(NEML2AOT_MVEC_PREFIX)
-#if NEML2AOT_DOUBLE
-#define NEML2AOT_SYMBOL(name) __asm__(NEML2AOT_MVEC_PREFIX name) __attribute__((const))
-#else
-#define NEML2AOT_SYMBOL(name) __asm__(NEML2AOT_MVEC_PREFIX name "f") __attribute__((const))
-#endif
-V exp(V) noexcept NEML2AOT_SYMBOL("v_exp");
-V log(V) noexcept NEML2AOT_SYMBOL("v_log");
-V sin(V) noexcept NEML2AOT_SYMBOL("v_sin");
-V cos(V) noexcept NEML2AOT_SYMBOL("v_cos");
-V vector_pow(V, V) noexcept NEML2AOT_SYMBOL("vv_pow");
-// Unloaded points have many zero bases, and libmvec takes a slow scalar path for each.
-NEML2AOT_INLINE V pow(V x, V n) {
-  const V vanishes = both(equal(x, V{}), less(V{}, n));
-  return except(vector_pow(select(vanishes, V{} + 1, x), n), vanishes);
-}
-#else
+#ifndef NEML2AOT_MVEC_PREFIX
 NEML2AOT_BY_LANE(exp)
 NEML2AOT_BY_LANE(log)
 NEML2AOT_BY_LANE(sin)

@@ -1,4 +1,4 @@
-// The value type of a CUDA kernel: one number of one point. A mask is 0 or 1.
+// The value type of a CUDA kernel, and of a lone point on a CPU: one number. A mask is 0 or 1.
 #pragma once
 
 #include <cmath>
@@ -13,9 +13,12 @@ using V = Real;
 
 constexpr int lanes = 1;
 
-using std::abs, std::floor, std::sqrt, std::exp, std::expm1, std::log, std::log1p, std::pow;
-using std::sin, std::cos, std::tan, std::asin, std::acos, std::atan, std::atan2;
+#ifndef NEML2AOT_MVEC_PREFIX
+using std::exp, std::log, std::pow, std::sin, std::cos;
+#endif
+using std::abs, std::floor, std::sqrt, std::expm1, std::log1p;
 using std::sinh, std::cosh, std::tanh, std::erf, std::fmod, std::log2, std::log10;
+using std::tan, std::asin, std::acos, std::atan, std::atan2;
 
 NEML2AOT_INLINE V splat(double x) { return V(x); }
 NEML2AOT_INLINE Real lane(V v, int) { return v; }
@@ -31,17 +34,13 @@ NEML2AOT_INLINE V except(V a, V b) { return any(a) && !any(b); }
 NEML2AOT_INLINE V invert(V a) { return !any(a); }
 NEML2AOT_INLINE V select(V mask, V a, V b) { return any(mask) ? a : b; }
 NEML2AOT_INLINE V is_finite(V a) { return a * 0 == 0; }
-// No multiply-add is formed across this: the sum with -0 changes nothing, and is never fused.
-NEML2AOT_INLINE V rounded(V a) {
-#if !defined(__CUDA_ARCH__)
-  const volatile V kept = a;
-  return kept;
-#elif NEML2AOT_DOUBLE
-  return __dadd_rn(a, -0.0);
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
+NEML2AOT_INLINE V fmadd(V a, V b, V c) { return std::fma(a, b, c); }
 #else
-  return __fadd_rn(a, -0.0f);
+NEML2AOT_INLINE V fmadd(V a, V b, V c) { return a * b + c; }
 #endif
-}
+NEML2AOT_INLINE V fmsub(V a, V b, V c) { return fmadd(a, b, -c); }
+NEML2AOT_INLINE V fnmadd(V a, V b, V c) { return fmadd(-a, b, c); }
 // As in torch, a NaN on either side wins.
 NEML2AOT_INLINE V maximum(V a, V b) { return a < b || b != b ? b : a; }
 NEML2AOT_INLINE V minimum(V a, V b) { return b < a || b != b ? b : a; }

@@ -12,14 +12,11 @@
 
 #include "neml2aot/detail/job.h"
 
-#if defined(__AVX512F__)
-#define NEML2AOT_BYTES 64
+#if NEML2AOT_BYTES == 64
 #define NEML2AOT_X86(name) _mm512_##name
-#elif defined(__AVX2__)
-#define NEML2AOT_BYTES 32
+#elif NEML2AOT_BYTES == 32
 #define NEML2AOT_X86(name) _mm256_##name
 #else
-#define NEML2AOT_BYTES 16
 #define NEML2AOT_X86(name) _mm_##name
 #endif
 #if NEML2AOT_DOUBLE
@@ -50,15 +47,21 @@ NEML2AOT_INLINE V abs(V a) { return except(a, -V{}); }
 NEML2AOT_INLINE V maximum(V a, V b) { return select(either(less(a, b), V(b != b)), b, a); }
 NEML2AOT_INLINE V minimum(V a, V b) { return select(either(less(b, a), V(b != b)), b, a); }
 
-// The compiler cannot see through this, so it forms no multiply-add across it.
-NEML2AOT_INLINE V rounded(V a) {
-#if defined(__x86_64__)
-  __asm__("" : "+v"(a));
-#else
-  __asm__("" : "+w"(a));
-#endif
-  return a;
+#if defined(__FMA__)
+NEML2AOT_INLINE V fmadd(V a, V b, V c) { return NEML2AOT_TYPED(fmadd)(a, b, c); }
+#elif defined(__aarch64__)
+NEML2AOT_INLINE V fmadd(V a, V b, V c) {
+  if constexpr (lanes == 2)
+    __asm__("fmla %0.2d, %1.2d, %2.2d" : "+w"(c) : "w"(a), "w"(b));
+  else
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b));
+  return c;
 }
+#else
+NEML2AOT_INLINE V fmadd(V a, V b, V c) { return a * b + c; }
+#endif
+NEML2AOT_INLINE V fmsub(V a, V b, V c) { return fmadd(a, b, -c); }
+NEML2AOT_INLINE V fnmadd(V a, V b, V c) { return fmadd(-a, b, c); }
 
 NEML2AOT_INLINE bool any(V mask) {
 #if NEML2AOT_BYTES == 64

@@ -20,6 +20,19 @@ struct Pack {
   NEML2AOT_INLINE void fail(const V& mask, const V& code) {
     status = select(both(mask, healthy()), code, status);
   }
+  /// Chooses a way for the pack. The points of the other kind get a status of -1 if they are
+  /// quick, or -2. A quick pack costs so little that it is worth taking for a few of them.
+  NEML2AOT_INLINE bool is_quick(const V& holds) {
+    const V quick = both(healthy(), holds), slow = except(healthy(), holds);
+    if (!any(slow) || !any(quick))
+      return !any(slow);
+    int count = 0;
+    for (int i = 0; i < lanes; ++i)
+      count += lane(quick, i) != 0;
+    const bool chosen = 4 * count >= lanes;
+    fail(chosen ? slow : quick, splat(chosen ? -2 : -1));
+    return chosen;
+  }
   template <class Body>
   NEML2AOT_INLINE void each_direction(Body body) {
     for (int k = 0; k < directions; ++k)
@@ -40,6 +53,7 @@ struct System {
     return pack;
   }
 
+  NEML2AOT_INLINE V reference() const { return pack.w[S::reference]; }
   NEML2AOT_INLINE V residual(const V&) {
     S::on_residual(pack);
     return answer();
@@ -80,7 +94,10 @@ struct System {
     S::on_alignment(pack);
     return answer();
   }
-  NEML2AOT_INLINE void snap(double, const V& mask) { S::on_snap(at(mask)); }
+  NEML2AOT_INLINE void snap(double tolerance, const V& mask) {
+    pack.w[S::tolerance] = splat(tolerance);
+    S::on_snap(at(mask));
+  }
   NEML2AOT_INLINE void move(const V& alpha, const V& mask) {
     pack.w[S::alpha] = alpha;
     S::on_move(at(mask));

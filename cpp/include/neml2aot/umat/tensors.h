@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+// The tables that these loops run over are constants, so each turn folds to a few moves.
+#define NEML2AOT_EACH _Pragma("GCC unroll 64")
+
 namespace neml2aot::umat {
 
 enum class Kind { Scalar, Vec, SR2, WR2, R2, MRP };
@@ -20,28 +23,34 @@ constexpr double root2 = 1.4142135623730951;
 constexpr double weight(int host_index) { return host_index < 3 ? 1 : root2; }
 
 inline void stress_to_mandel(const double* host, int count, double* mandel) {
+  NEML2AOT_EACH
   for (int i = 0; i < 6; ++i)
     mandel[mandel_index[i]] = i < count ? host[i] * weight(i) : 0;
 }
 
 inline void strain_to_mandel(const double* host, int count, double* mandel) {
+  NEML2AOT_EACH
   for (int i = 0; i < 6; ++i)
-    mandel[mandel_index[i]] = i < count ? host[i] / weight(i) : 0;
+    mandel[mandel_index[i]] = i < count ? host[i] * (1 / weight(i)) : 0;
 }
 
 inline void stress_from_mandel(const double* mandel, int count, double* host) {
-  for (int i = 0; i < count; ++i)
-    host[i] = mandel[mandel_index[i]] / weight(i);
+  NEML2AOT_EACH
+  for (int i = 0; i < 6; ++i)
+    if (i < count)
+      host[i] = mandel[mandel_index[i]] * (1 / weight(i));
 }
 
 class Rotation {
 public:
   explicit Rotation(const double* column_major) {
+    NEML2AOT_EACH
     for (int i = 0; i < 9; ++i)
       r[i % 3][i / 3] = column_major[i];
   }
 
   bool is_identity() const {
+    NEML2AOT_EACH
     for (int i = 0; i < 9; ++i)
       if (r[i / 3][i % 3] != (i % 4 == 0))
         return false;

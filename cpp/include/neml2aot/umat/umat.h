@@ -77,9 +77,10 @@ constexpr int total_size(const List& list) {
 
 /// Buffers that lie end to end in `data`.
 template <class Item, size_t count>
-std::array<neml2aot_buffer, count> buffers(const std::array<Item, count>& list,
-                                           const double* data) {
+NEML2AOT_INLINE std::array<neml2aot_buffer, count> buffers(const std::array<Item, count>& list,
+                                                           const double* data) {
   std::array<neml2aot_buffer, count> result;
+  NEML2AOT_EACH
   for (size_t i = 0; i < count; data += size_of(list[i++]))
     result[i] = {const_cast<double*>(data), size_of(list[i]), 0, 1};
   return result;
@@ -91,19 +92,23 @@ public:
   static constexpr int nstatv = total_size(M::state), nprops = total_size(M::parameters);
 
   explicit Increment(const Call& call)
-      : call(call), rotation(call.drot), outputs(buffers(M::outputs, output_data.data())) {}
+      : call(call), rotation(call.drot), is_unturned(rotation.is_identity()),
+        outputs(buffers(M::outputs, output_data.data())) {}
 
   /// Leaves the host's arrays as they are. Returns whether the model has a result.
   bool solve(const double* dstran, double dtime, double dtemp) {
     // A late clock would round a short step, so it starts anew for a model that cannot tell.
     const double origin = M::reads_clock ? 0 : call.total_time, start = call.total_time - origin;
     // Laws divide by the time step, so an instant is taken as a very short step.
-    time = std::max(start + (dtime == 0 ? 1e-12 : dtime), std::nextafter(start, HUGE_VAL));
+    time = start + (dtime == 0 ? 1e-12 : dtime);
+    if (time == start)
+      time = std::nextafter(start, HUGE_VAL);
     step = time - start;
     temperature = call.temp + dtemp;
     strain_to_mandel(dstran, call.ntens, strain_change);
 
     const auto inputs = buffers(M::inputs, input_data.data());
+    NEML2AOT_EACH
     for (size_t i = 0; i < inputs.size(); ++i)
       load(M::inputs[i], origin, static_cast<double*>(inputs[i].data));
     const auto parameters = buffers(M::parameters, call.props);
@@ -128,12 +133,14 @@ public:
   void write_stress_and_state() {
     // Older history moves down, so all of it is read before any is written.
     double* to = new_state.data();
+    NEML2AOT_EACH
     for (const Value& value : M::state) {
       load(value, 0, to);
       to += value.size;
     }
     const double* from = new_state.data();
     to = call.statev;
+    NEML2AOT_EACH
     for (const Value& value : M::state) {
       if (value.kind == Kind::SR2)
         for (int i = 0; i < value.size; i += 6)
@@ -153,11 +160,16 @@ public:
         stress_from_mandel(blocks[k], call.ntens, call.ddsddt);
         continue;
       }
-      const double scale = M::tangents[k] == Source::strain_rate ? step : 1;
-      for (int j = 0; j < call.ntens; ++j)
-        for (int i = 0; i < call.ntens; ++i)
-          call.ddsdde[i + j * call.ntens] +=
-              blocks[k][6 * mandel_index[i] + mandel_index[j]] / (weight(i) * weight(j) * scale);
+      const double scale = M::tangents[k] == Source::strain_rate ? 1 / step : 1;
+      const int n = call.ntens;
+      NEML2AOT_EACH
+      for (int j = 0; j < 6; ++j) {
+        NEML2AOT_EACH
+        for (int i = 0; i < 6; ++i)
+          if (i < n && j < n)
+            call.ddsdde[i + j * n] += blocks[k][6 * mandel_index[i] + mandel_index[j]] *
+                                      (1 / (weight(i) * weight(j)) * scale);
+      }
     }
   }
 
@@ -169,10 +181,11 @@ private:
   double blocks[M::tangents.size()][36], strain_change[6], time, step, temperature;
   const Call& call;
   const Rotation rotation;
+  const bool is_unturned;
   const std::array<neml2aot_buffer, M::outputs.size()> outputs;
 
   /// Writes a value in the model's form. Past times count from `origin`.
-  void load(const Value& value, double origin, double* to) const {
+  NEML2AOT_INLINE void load(const Value& value, double origin, double* to) const {
     switch (value.source) {
     case Source::zero:
       std::fill_n(to, value.size, 0.0);
@@ -210,9 +223,9 @@ private:
   }
 
   /// The host has turned STRESS and STRAN by DROT, and leaves STATEV to us.
-  void load_state(const Value& value, double* to) const {
+  NEML2AOT_INLINE void load_state(const Value& value, double* to) const {
     const double* from = call.statev + value.at;
-    const bool turns = value.kind != Kind::Scalar && !rotation.is_identity();
+    const bool turns = value.kind != Kind::Scalar && !is_unturned;
     if (turns && std::fabs(rotation.determinant() - 1) > 1e-3)
       stop(call, "DROT has the determinant %g, so it is no rotation", rotation.determinant());
     for (int i = 0; i < value.size; i += size_of(value.kind)) {
@@ -243,13 +256,7 @@ inline void check(const Call& call, int nstatv, int nprops) {
 }
 
 template <class M>
-void update(const Call& call) {
-  check(call, Increment<M>::nstatv, Increment<M>::nprops);
-  // A large model would overflow the stack of a host's thread.
-  void* memory = std::aligned_alloc(alignof(Increment<M>), sizeof(Increment<M>));
-  if (!memory)
-    stop(call, "cannot allocate %zu bytes", sizeof(Increment<M>));
-  Increment<M>& increment = *new (memory) Increment<M>(call);
+void advance(Increment<M>& increment, const Call& call) {
   std::fill_n(call.ddsdde, call.ntens * call.ntens, 0.0);
   if (increment.solve(call.dstran, call.dtime, call.dtemp)) {
     increment.write_stress_and_state();
@@ -262,7 +269,22 @@ void update(const Call& call) {
     if (increment.solve(no_strain, 0, 0))
       increment.write_tangents();
   }
-  std::free(memory);
+}
+
+template <class M>
+void update(const Call& call) {
+  check(call, Increment<M>::nstatv, Increment<M>::nprops);
+  // A large model would overflow the stack of a host's thread.
+  if constexpr (sizeof(Increment<M>) <= 48 << 10) {
+    Increment<M> increment(call);
+    advance(increment, call);
+  } else {
+    void* memory = std::aligned_alloc(alignof(Increment<M>), sizeof(Increment<M>));
+    if (!memory)
+      stop(call, "cannot allocate %zu bytes", sizeof(Increment<M>));
+    advance(*new (memory) Increment<M>(call), call);
+    std::free(memory);
+  }
 }
 
 } // namespace neml2aot::umat

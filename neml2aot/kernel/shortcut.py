@@ -1,0 +1,144 @@
+"""Specialises a system on its switches, as an expert does by hand with an elastic trial.
+
+With every Macaulay bracket shut and no limit binding, the equations are small and mostly linear,
+so one step solves them. Where the switches do stay off at that trial, it is the root. Elsewhere it
+leads to a far better guess than the last step's state.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from neml2aot.kernel.ir import Equations
+from neml2aot.kernel.newton import Switch, parts
+from neml2aot.kernel.scalar.differentiate import linearise, push_forward
+from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+
+# The step of an unknown in which the trial is not linear must be as small as Newton's last one.
+_TOLERANCE = 1e-9
+# The trial is extra work for the points that flow, so it must cost well under an iteration.
+_WORTHWHILE = 0.6
+# From within a factor of two, these reach round-off for all but the mildest flow.
+_SCALAR_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Nodes of the iterate, while that is still the guess.
+
+    Where the mask `holds`, `trial` is the root of `equations`, and so of the whole system.
+    Elsewhere Newton starts from `guess`, and `reference` stands for the first squared residual.
+    """
+
+    holds: int
+    trial: Sequence[int]
+    equations: Equations
+    guess: Sequence[int]
+    reference: int
+
+
+def find_shortcut(
+    g: Graph, full: Equations, switches: Sequence[Switch], tensors: Sequence[int]
+) -> Shortcut | None:
+    u, residuals = list(map(g.load, full.iterate)), list(full.residuals)
+    varying = {*u, *linearise(g, residuals, set(u))}
+    brackets = [
+        _Bracket(g, node, residuals, varying)
+        for node in sorted(varying)
+        if g.nodes[node].op == "maximum" and ZERO in g.nodes[node].args
+    ]
+    if full.factors.doubt == ONE or not (brackets or switches):
+        return None
+    off = {x.rate: ZERO for x in brackets} | {g.load(x.branch): ZERO for x in switches}
+    special = g.substituted(residuals, off)
+    # A row that now says that its own unknown is zero takes that unknown out of the others.
+    zeros = {x: ZERO for x, row in zip(u, special, strict=True) if row in (x, g("neg", x))}
+    special = [
+        row if x in zeros else fewer
+        for x, row, fewer in zip(u, special, g.substituted(special, zeros), strict=True)
+    ]
+    factors = cheapest(factorisations(g, special, u, [full.factors.order]), special, solves=2)
+    steps = factors.solve(special)
+    costs = [g.cost(g.reachable(x)) for x in (steps, full.factors.solve(residuals))]
+    if factors.doubt == ONE or costs[0] > _WORTHWHILE * costs[1]:
+        return None
+
+    trial = [ZERO if x in zeros else g("add", x, d) for x, d in zip(u, steps, strict=True)]
+    at_trial = off | dict(zip(u, trial, strict=True))
+    tests = [g("not", g.as_mask(factors.doubt)), _is_finite(g, trial)]
+    tests += g.substituted([bracket.is_shut for bracket in brackets], at_trial)
+    tests += [g("lt", ZERO, x) for x in g.substituted([x.other for x in switches], at_trial)]
+    slopes = [slope for edges in linearise(g, special, set(u)).values() for _, slope in edges]
+    nonlinear = set(g.reachable(slopes))
+    for part in (part for part in parts(tensors) if not nonlinear.isdisjoint(u[part])):
+        for x, step in zip(u[part], steps[part], strict=True):
+            tests.append(g("le", g("abs", step), g("mul", g.const(_TOLERANCE), g("abs", x))))
+
+    at_root = g.substituted(special, dict(zip(u, map(g.load, full.result), strict=True)))
+    equations = Equations(at_root, full.iterate, factors, full.result, ())
+    guess, reference = trial, g.dot(special, special)
+    if len(brackets) == 1 and not switches:
+        # To first order, a unit of the rate does this to the residuals and to the unknowns.
+        pushes = g.substituted(push_forward(g, residuals, {brackets[0].rate: ONE}), at_trial)
+        moves = factors.solve(pushes)
+        rate = brackets[0].balanced_rate(u, trial, moves)
+        guess = [g("add", x, g("mul", rate, move)) for x, move in zip(trial, moves, strict=True)]
+        reference = g("add", reference, g("mul", g("mul", rate, rate), g.dot(pushes, pushes)))
+    is_sound = _is_finite(g, guess)
+    guess = [g("select", is_sound, new, old) for new, old in zip(guess, u, strict=True)]
+    reference = g("select", is_sound, reference, ZERO)
+    return Shortcut(g.total(tests, "and"), trial, equations, guess, reference)
+
+
+def _is_finite(g: Graph, nodes: Sequence[int]) -> int:
+    return g("lt", g("abs", g.total(nodes)), g.const(math.inf))
+
+
+class _Bracket:
+    """The node max(excess, 0), and the `rate` through which alone it reaches the residuals."""
+
+    def __init__(self, g: Graph, node: int, residuals: list[int], varying: set[int]) -> None:
+        self.g, self.node, self.excess = g, node, max(g.nodes[node].args)
+        chain = {node}
+        for user in sorted(varying):
+            sources = [arg for arg in g.nodes[user].args if arg in varying]
+            if sources and chain.issuperset(sources):
+                chain.add(user)
+        self.rate = next(
+            x
+            for x in sorted(chain, reverse=True)
+            if node not in g.reachable(residuals, {x})
+            and g.constants.get(self._rate_at(ZERO, x), 0) == 0
+        )
+        at_rest = g("eq", self._rate_at(ZERO, self.rate), ZERO)
+        self.is_shut = g("and", g("lt", self.excess, ZERO), at_rest)
+        powers = [x for x in g.reachable([self.rate]) if x in chain and g.nodes[x].op == "pow"]
+        self.power = g.nodes[powers[0]].args[1] if powers else ONE
+
+    def _rate_at(self, excess: int, rate: int) -> int:
+        return self.g.substituted([rate], {self.node: excess})[0]
+
+    def balanced_rate(self, u: list[int], trial: list[int], moves: list[int]) -> int:
+        """The rate at the excess x that it leaves, if that falls in proportion from the trial's:
+        x + stiffness rate(x) = the excess at the trial."""
+        g, at_trial = self.g, dict(zip(u, trial, strict=True))
+        spare = [g.load(-1 - i) for i in range(len(u))]
+        change = push_forward(g, [self.excess], dict(zip(u, spare, strict=True)))
+        along = at_trial | dict(zip(spare, moves, strict=True))
+        excess, fall = g.substituted([self.excess, *change], along)
+        stiffness, flows = g("neg", fall), g("lt", ZERO, excess)
+        slope = push_forward(g, [self.rate], {self.node: ONE})[0]
+
+        # Each term alone gives a bound from above, and from there Newton cannot overshoot.
+        excess = g("select", flows, excess, ONE)
+        ratio = g("div", excess, g("mul", stiffness, self._rate_at(excess, self.rate)))
+        x = g("mul", excess, g("pow", g("minimum", ratio, ONE), g("div", ONE, self.power)))
+        for _ in range(_SCALAR_STEPS):
+            rate, steepness = g.substituted([self.rate, slope], {self.node: x})
+            surplus = g("add", g("sub", x, excess), g("mul", stiffness, rate))
+            step = g("div", surplus, g("add", ONE, g("mul", stiffness, steepness)))
+            x, rate = g("sub", x, step), g("sub", rate, g("mul", steepness, step))
+        return g("select", flows, rate, ZERO)

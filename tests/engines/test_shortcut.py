@@ -1,0 +1,73 @@
+"""The elastic trial, the sorting of points into packs, and the code for a lone point."""
+
+import numpy as np
+import pytest
+import torch
+from support import HIT, assert_matches
+
+import neml2aot
+from neml2aot.cli.compile import main as compile_command
+
+POINTS = 203
+MODELS = {
+    "chaboche": ["flow_rate.eta", "flow_rate.n"],
+    "j2_plasticity": ["yield_function.sy"],
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def case(request, tmp_path_factory):
+    """A kernel, its file, and points of which the first few, then half, then most flow."""
+    source, folder = HIT / f"{request.param}.i", tmp_path_factory.mktemp("shortcut")
+    flags = [word for name in MODELS[request.param] for word in ("-p", name)]
+    flags += ["-d", "stress:strain", "--emit", "kernel", "-q", "--output-dir", str(folder)]
+    assert compile_command([str(source), *flags, "--work-dir", str(folder / "work")]) == 0
+    model = neml2aot.aoti.Model(folder / "model")
+    (code,) = folder.rglob("kernel.cpp")
+    assert "is_quick" in code.read_text()
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(*shape):
+        return torch.rand(POINTS, *shape, generator=generator, dtype=torch.float64)
+
+    shapes = zip(model.input_names, model.input_base_shapes, strict=True)
+    inputs = {name: 0 * draw(*shape) for name, shape in shapes}
+    size = torch.where(draw() < torch.linspace(0, 1, POINTS), 2e-2, 2e-4)
+    return model, source, inputs | {"strain": size[:, None] * (draw(6) - 0.5), "t": 0.1 + draw()}
+
+
+def test_every_way_through_matches_eager(case):
+    model, source, inputs = case
+    outputs, blocks = model.jacobian(inputs)
+    expected, slopes = neml2aot.load_model(source, "model").jacobian(inputs)
+    assert 0.3 < (outputs["equivalent_plastic_strain"] > 0).double().mean() < 0.7
+    assert_matches(outputs, expected, 1e-10)
+    assert_matches(blocks["stress"]["strain"], slopes["stress"]["strain"], 1e-8)
+    change = model.jvp(inputs, {"strain": inputs["strain"]})[1]["stress"]
+    assert_matches(change, (slopes["stress"]["strain"] * inputs["strain"][:, None]).sum(-1), 1e-8)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 13])
+def test_a_point_has_the_same_bits_in_any_batch(case, count):
+    model, _, inputs = case
+    name, value = next(iter(model.named_parameters().items()))
+    values = value * torch.linspace(1, 1.2, POINTS, dtype=torch.float64)
+    outputs, blocks = model.jacobian(inputs, {name: values})
+    for start in range(0, POINTS, count):
+        part = slice(start, start + count)
+        few, tangent = model.jacobian({k: x[part] for k, x in inputs.items()}, {name: values[part]})
+        assert all(torch.equal(x, outputs[key][part]) for key, x in few.items())
+        assert torch.equal(tangent["stress"]["strain"], blocks["stress"]["strain"][part])
+
+
+def test_the_first_failure_is_named_although_its_point_waited(case):
+    model, _, inputs = case
+    inputs = {name: x[:24].clone() for name, x in inputs.items()}
+    inputs["strain"][:] = 1e-5
+    # The first overflows in the trial, and so its turn comes after the other's.
+    inputs["strain"][3, 5] = 1e200
+    inputs["strain"][20, 0] = np.nan
+    with pytest.raises(neml2aot.ConvergenceError, match="first is point 3,") as caught:
+        model.forward(inputs)
+    assert (~caught.value.converged_mask).nonzero().flatten().tolist() == [3, 20]
+    assert caught.value.outputs["stress"].isnan().any(-1).sum() == 2
