@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -60,20 +61,31 @@ class Layout:
 
     def _fit(self, repeats: tuple[Repeat, ...]) -> int:
         """Each takes the first place that is free for its whole life. The longest go first."""
-        busy: list[int] = []
+        # When each stretch from one edge to the next is in use. The last has no end.
+        edges, busy = [0], [0]
+
+        def cut(at: int) -> int:
+            i = bisect.bisect_left(edges, at)
+            if edges[i : i + 1] != [at]:
+                edges.insert(i, at)
+                busy.insert(i, busy[i - 1])
+            return i
+
         resume: dict[tuple[int, int], int] = {}
         chosen = [x for x in self.kernel.variables if x.repeat in repeats and x in self._lives]
-        for variable in sorted(chosen, key=lambda x: -len(x.cells)):
-            life, size = self._lives[variable], len(variable.cells)
+        for variable in sorted(chosen, key=lambda x: -x.size):
+            life, size = self._lives[variable], variable.size
             at = resume.get((life, size), 0)
-            while clashes := [i for i in range(at, min(at + size, len(busy))) if busy[i] & life]:
-                at = clashes[-1] + 1
+            for i in range(cut(at), len(edges)):
+                if edges[i] >= at + size:
+                    break
+                if busy[i] & life:
+                    at = edges[i + 1]
             resume[life, size] = at + size
-            busy += [0] * (at + size - len(busy))
-            for cell, offset in zip(variable.cells, itertools.count(at)):
-                self.offsets[cell] = offset
-                busy[offset] |= life
-        return len(busy)
+            for i in range(cut(at), cut(at + size)):
+                busy[i] |= life
+            self.offsets.update(zip(variable.cells, itertools.count(at)))
+        return edges[-1]
 
 
 def _span(start: int, end: int) -> int:

@@ -23,11 +23,19 @@ HOT_ROLES = ("residual", "switch", "step", "judge", "accept")
 
 @dataclass(frozen=True)
 class Variable:
-    """Cells that lie side by side: once, or once for each direction or each site."""
+    """Cells that lie side by side: once, or once for each direction or each site.
+
+    With `room`, it is that long, and its one cell stands for all: no node loads from it.
+    """
 
     name: str
     cells: range
     repeat: Repeat
+    room: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.room or len(self.cells)
 
 
 class Statement:

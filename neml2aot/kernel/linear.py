@@ -82,4 +82,4 @@ class Jacobian:
             product = push_forward(space.g, list(equations.residuals), seeds)
             space.probes[key] = unit, column, (compute(f"{self.name}_probe", (column, product)),)
         # The factors, the pivots and the scale of each row.
-        return DenseFactor(space.new("matrix", n * (n + 2)), *space.probes[key], transposed)
+        return DenseFactor(space.new("matrix", room=n * (n + 2)), *space.probes[key], transposed)

@@ -24,6 +24,7 @@ from neml2aot.kernel.ir import (
 )
 from neml2aot.kernel.place import place
 from neml2aot.kernel.scalar.graph import Graph
+from neml2aot.kernel.tape import taped
 from neml2aot.kernel.verify import verify
 
 # Any other opcode is a call of the function of its name.
@@ -59,6 +60,7 @@ class _Printer:
         self.tables: set[int] = set()
         self.calls: dict[str, str] = {}
         self.systems: dict[str, str] = {}
+        self.tapes = taped(kernel, self.layout)
 
     def lines(self) -> Iterator[str]:
         kernel, layout = self.kernel, self.layout
@@ -76,6 +78,7 @@ class _Printer:
         yield self._visitor("outputs", kernel.outputs)
         yield "  static NEML2AOT_DEVICE void prepare(V* w);\n};"
         yield from self._tables()
+        yield from self._tapes() if self.tapes else ()
         yield from self.functions
         yield "\nNEML2AOT_DEVICE inline void Model::prepare([[maybe_unused]] V* w) {"
         yield from [*prepare, "}"]
@@ -85,10 +88,30 @@ class _Printer:
     def _tables(self) -> Iterator[str]:
         """Each ends in the NaN that `entry` gives outside it."""
         for node in sorted(self.tables):
-            numbers = self.g.tables[int(self.g.nodes[node].value)].tolist()
-            # In braces, a number that is too large for float32 needs a cast.
-            texts = [f"Real({_literal(x)})" if abs(x) > 1e38 else _literal(x) for x in numbers]
-            yield f"\nNEML2AOT_DEVICE const Real v{node}[] = {{{', '.join([*texts, 'NAN'])}}};"
+            yield _array(f"v{node}", self.g.tables[int(self.g.nodes[node].value)].tolist())
+
+    def _tapes(self) -> Iterator[str]:
+        """The interpreter, with the operations in use, and a function that plays each tape."""
+        steps = [step for tape in self.tapes.values() for step in tape]
+        arities = {step.op: len(step.args) for step in steps}
+        codes = {op: code for code, op in enumerate(arities)}
+        numbers = {x: i for i, x in enumerate(dict.fromkeys(step.number for step in steps))}
+        yield _array("numbers", numbers)
+        yield "NEML2AOT_INLINE V& at(V* w, V* t, int i) { return i < 0 ? t[~i] : w[i]; }"
+        yield "NEML2AOT_BLOCK void play(const int* s, int length, V* w, V* t) {"
+        yield "  for (const int* const end = s + length; s != end;) switch (*s) {"
+        for op, arity in arities.items():
+            result, *args = (f"at(w, t, s[{i + 1}])" for i in range(arity + 1))
+            value = {"const": "splat(numbers[s[2]])", "copy": "".join(args)}.get(op)
+            work = f"{result} = {value or spelled(op, args)}; s += {2 + (arity or 1)};"
+            yield f"    case {codes[op]}: {work} break;"
+        yield "  }\n}"
+        for name, tape in self.tapes.items():
+            rows = ((codes[x.op], x.result, *(x.args or [numbers[x.number]])) for x in tape)
+            words = [str(word) for row in rows for word in row]
+            yield f"\nNEML2AOT_DEVICE const int {name}_tape[] = {{{','.join(words)}}};"
+            yield f"NEML2AOT_BLOCK void {name}(V* w) {{\n  V t[{-min(x.result for x in tape)}];"
+            yield f"  play({name}_tape, {len(words)}, w, t);\n}}"
 
     def _mode(self, mode: Mode) -> Iterator[str]:
         yield f"\nstruct Mode_{mode.name} {{"
@@ -180,6 +203,8 @@ class _Printer:
         return f"&{self._cell(cells[0])}"
 
     def _call(self, compute: Compute, is_rare: bool) -> str:
+        if compute.name in self.tapes:
+            return f"{compute.name}(w);"
         if compute.name not in self.calls:
             self.functions += self._function(compute, is_rare)
         return self.calls[compute.name]
@@ -252,6 +277,12 @@ def _fused(
 
 def spelled(op: str, operands: list[str]) -> str:
     return _SPELLINGS[op].format(*operands) if op in _SPELLINGS else f"{op}({', '.join(operands)})"
+
+
+def _array(name: str, numbers: Iterable[float]) -> str:
+    # In braces, a number that is too large for float32 needs a cast.
+    texts = [f"Real({_literal(x)})" if abs(x) > 1e38 else _literal(x) for x in numbers]
+    return f"\nNEML2AOT_DEVICE const Real {name}[] = {{{', '.join([*texts, 'NAN'])}}};"
 
 
 def _bool(value: bool) -> str:

@@ -14,10 +14,10 @@ class Workspace:
         # By a system's first cell: the input, output and code of a product with its Jacobian.
         self.probes: dict[int, tuple[range, range, Body]] = {}
 
-    def new(self, name: str, size: int = 1, repeat: Repeat = "once") -> range:
+    def new(self, name: str, size: int = 1, repeat: Repeat = "once", room: int = 0) -> range:
         start = self.variables[-1].cells.stop if self.variables else 0
         cells = range(start, start + size)
-        self.variables.append(Variable(name, cells, repeat))
+        self.variables.append(Variable(name, cells, repeat, room))
         if repeat == "sites":
             self.g.site_cells.update(cells)
         return cells

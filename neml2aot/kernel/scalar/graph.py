@@ -80,7 +80,7 @@ class Graph:
         if OPCODES[op].commutes and args[0] > args[1]:
             args = (args[1], args[0])
         known = self.constants
-        if op not in _OF_SITES and all(arg in known for arg in args):
+        if op not in _OF_SITES and args[0] in known and all(arg in known for arg in args):
             with np.errstate(all="ignore"):
                 return self.const(OPCODES[op].evaluate(*(np.float64(known[a]) for a in args)))
         short = self._shortcut(op, *args)
