@@ -9,6 +9,7 @@ from neml2aot.backends.files import Build, BuildFile, digest
 from neml2aot.backends.processes import Children, run_tool
 from neml2aot.kernel.ir import Kernel, Solve
 from neml2aot.kernel.printer import render
+from neml2aot.kernel.tape import MAX_COMPILED
 
 # Beyond this a second copy of the code costs much to compile, and a call's overhead matters little.
 _MAX_LONE_OPERATIONS = 12_000
@@ -19,6 +20,8 @@ def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
     with_lone = solves and not kernel.sites and kernel.operations <= _MAX_LONE_OPERATIONS
     source = render(kernel, "kernel/cpu.h")
     command = toolchain.kernel_command(cpu_target, dtype, with_lone)
+    if kernel.operations > MAX_COMPILED:
+        command += toolchain.haste_flags(cpu_target)
 
     def make(folder: Path, children: Children) -> Path:
         (folder / "kernel.cpp").write_text(source)

@@ -81,6 +81,12 @@ def compile_command(cpu_target: str, dtype: str) -> list[str]:
     ]
 
 
+def haste_flags(cpu_target: str) -> list[str]:
+    """For long code, in which g++ would search far for dead stores, and find none."""
+    flags = ["-fno-tree-dse", "-fno-dse", "--param=sccvn-max-alias-queries-per-access=50"]
+    return [] if "clang" in version(*compiler(cpu_target)) else flags
+
+
 def kernel_command(cpu_target: str, dtype: str, with_lone: bool) -> list[str]:
     """Compiles kernel.cpp to kernel.so in the working folder."""
     command, vector_names = compile_command(cpu_target, dtype), CPU_TARGETS[cpu_target][1]
