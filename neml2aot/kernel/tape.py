@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from neml2aot.kernel.allocate import Layout
-from neml2aot.kernel.ir import HOT_ROLES, Compute, DenseFactor, Kernel, Solve, walk
+from neml2aot.kernel.ir import HOT_ROLES, Compute, DenseFactor, Kernel, Solve, Statement, walk
 from neml2aot.kernel.scalar.graph import Graph
 
 # The operations up to which a kernel is compiled whole, in some ten seconds.
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 def taped(kernel: Kernel, layout: Layout) -> dict[str, list[Step]]:
     """The tape of each Compute that gets one, by name."""
-    g, cold = kernel.graph, []
+    g, cold = kernel.graph, list[Statement]()
     for statement in kernel.statements if kernel.operations > MAX_COMPILED else ():
         if isinstance(statement, DenseFactor):
             cold += statement.probe
