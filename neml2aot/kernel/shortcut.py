@@ -16,6 +16,7 @@ from neml2aot.kernel.newton import Switch, parts
 from neml2aot.kernel.scalar.differentiate import linearise, push_forward
 from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+from neml2aot.kernel.scalar.opcodes import OPCODES
 
 # The step of an unknown in which the trial is not linear must be as small as Newton's last one.
 _TOLERANCE = 1e-9
@@ -71,8 +72,7 @@ def find_shortcut(
     tests = [g("not", g.as_mask(factors.doubt)), _is_finite(g, trial)]
     tests += g.substituted([bracket.is_shut for bracket in brackets], at_trial)
     tests += [g("lt", ZERO, x) for x in g.substituted([x.other for x in switches], at_trial)]
-    slopes = [slope for edges in linearise(g, special, set(u)).values() for _, slope in edges]
-    nonlinear = set(g.reachable(slopes))
+    nonlinear = _nonlinear(g, special, u)
     for part in (part for part in parts(tensors) if not nonlinear.isdisjoint(u[part])):
         for x, step in zip(u[part], steps[part], strict=True):
             tests.append(g("le", g("abs", step), g("mul", g.const(_TOLERANCE), g("abs", x))))
@@ -93,6 +93,14 @@ def find_shortcut(
     return Shortcut(g.total(tests, "and"), trial, equations, guess, reference)
 
 
+def _nonlinear(g: Graph, residuals: Sequence[int], u: Sequence[int]) -> set[int]:
+    """What a slope depends on, and what the residuals depend on in a way that no slope shows."""
+    slopes = [slope for edges in linearise(g, residuals, set(u)).values() for _, slope in edges]
+    nodes = (g.nodes[node] for node in g.reachable(residuals))
+    hidden = [arg for op, args, _ in nodes for arg in args if not OPCODES[op].slopes]
+    return set(g.reachable([*slopes, *hidden]))
+
+
 def _is_finite(g: Graph, nodes: Sequence[int]) -> int:
     return g("lt", g("abs", g.total(nodes)), g.const(math.inf))
 
@@ -110,13 +118,23 @@ class _Bracket:
         self.rate = next(
             x
             for x in sorted(chain, reverse=True)
-            if node not in g.reachable(residuals, {x})
-            and g.constants.get(self._rate_at(ZERO, x), 0) == 0
+            if node not in g.reachable(residuals, {x}) and self._vanishes(x)
         )
         at_rest = g("eq", self._rate_at(ZERO, self.rate), ZERO)
         self.is_shut = g("and", g("lt", self.excess, ZERO), at_rest)
         powers = [x for x in g.reachable([self.rate]) if x in chain and g.nodes[x].op == "pow"]
         self.power = g.nodes[powers[0]].args[1] if powers else ONE
+
+    def _vanishes(self, rate: int) -> bool:
+        """By its form, so that it has no slope in anything. A zero exponent is seen at run time."""
+        g, at_rest = self.g, self._rate_at(ZERO, rate)
+        powers = [x for x in g.reachable([at_rest]) if g.nodes[x].op == "pow"]
+        # A guarded power of zero has a base of 1 wherever its value is not used.
+        bases = {x: g.nodes[x].args[0] for x in powers}
+        zeros = {
+            x: ZERO for x, b in bases.items() if b == ZERO or g.nodes[b].args[1:] == (ONE, ZERO)
+        }
+        return g.substituted([at_rest], zeros) == [ZERO]
 
     def _rate_at(self, excess: int, rate: int) -> int:
         return self.g.substituted([rate], {self.node: excess})[0]
@@ -129,7 +147,9 @@ class _Bracket:
         change = push_forward(g, [self.excess], dict(zip(u, spare, strict=True)))
         along = at_trial | dict(zip(spare, moves, strict=True))
         excess, fall = g.substituted([self.excess, *change], along)
-        stiffness, flows = g("neg", fall), g("lt", ZERO, excess)
+        # Where flow adds to the excess, there may be several roots, and Newton is left to choose.
+        stiffness = g("neg", fall)
+        flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
         slope = push_forward(g, [self.rate], {self.node: ONE})[0]
 
         # Each term alone gives a bound from above, and from there Newton cannot overshoot.

@@ -169,3 +169,10 @@ def test_the_route_through_the_host_keeps_results_and_checks_devices(case, input
     assert max(gpu.compare(model, case.cpu, case.path).values()) == 0
     with pytest.raises(InputError, match="'strain' has the device meta"):
         model.forward(inputs | {"strain": inputs["strain"].to("meta")})
+
+
+def test_a_loop_over_sites_matches_the_cpu_kernel(tmp_path, capsys):
+    flags = ["-p", "dashpot.eta", "-d", "stress:"]
+    case = standin_case(HIT.parent / "tests/umat/branches.i", tmp_path, *flags)
+    assert "unrolled" not in "".join(capsys.readouterr())
+    assert {"jacobian", "jvp", "param_jacobian", "param_vjp"} <= assert_same_as_cpu(case).keys()

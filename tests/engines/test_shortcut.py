@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from support import HIT, assert_matches
+from engines.test_systems import formula, solve, write
+from support import HIT, assert_matches, compiled
 
 import neml2aot
 from neml2aot.cli.compile import main as compile_command
@@ -71,3 +72,13 @@ def test_the_first_failure_is_named_although_its_point_waited(case):
         model.forward(inputs)
     assert (~caught.value.converged_mask).nonzero().flatten().tolist() == [3, 20]
     assert caught.value.outputs["stress"].isnan().any(-1).sum() == 2
+
+
+def test_the_trial_hides_no_jump_and_no_slope(unusual_laws, tmp_path):
+    text = "(macaulay(a - 1) ** 2.7 + c) + where(a > 0.5, 0.1, 0.0) + a - b"
+    path = write(tmp_path, "all", formula("u_residual", "u g c", text), solve("all", "u"))
+    model = compiled(path, tmp_path / "model", derivatives=[":c"])
+    guess, g = torch.tensor([[0, 0.3, 0], [0.3, 0.3, 0.8]], dtype=torch.float64)
+    outputs, blocks = model.jacobian({"u": guess, "g": g, "c": 0 * g})
+    assert outputs["u"].tolist() == pytest.approx([0.3, 0.3, 0.7], rel=1e-15)
+    assert blocks["u"]["c"].tolist() == [-1, -1, -1]

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from neml2aot import Input, Leaf, Option, Output, Parameter, register
-from neml2aot.types import Scalar, Vec, atan, log, sin, sqrt, where
+from neml2aot.types import Scalar, Vec, atan, log, macaulay, sin, sqrt, where
 
 
 @register
@@ -18,6 +18,7 @@ class Formula(Leaf):
 
     def forward(self, x, p):
         names = {"atan": atan, "log": log, "sin": sin, "sqrt": sqrt, "where": where, "p": p}
+        names["macaulay"] = macaulay
         names["mean"] = lambda a: Scalar(a.data.mean(-1), a.sub_batch_ndim - 1)
         return eval(self.formula, names | dict(zip("abcd", x, strict=False)))
 

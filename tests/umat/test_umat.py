@@ -281,3 +281,14 @@ def test_calculix_agrees_with_its_own_plasticity(plastic):
     subprocess.run([example / "build.sh", plastic.folder / "umat/umat.o", folder], check=True)
     files = f"{folder}/ccx", plastic.folder / "umat/material.inp"
     subprocess.run([sys.executable, example / "compare.py", *files], check=True)
+
+
+@pytest.mark.filterwarnings("error:all is unrolled")
+def test_a_model_of_many_sites_relaxes_as_its_branches_do(tmp_path):
+    umat = Umat(HERE / "branches.i", tmp_path / "model", promoted=["dashpot.eta"])
+    first = umat.call([0, 0, 0, 1e-3, 0, 0], dtime=0.5)
+    second = umat.call(np.zeros(6), dtime=0.5, stran=first["dstran"], statev=first["statev"])
+    # Backward Euler keeps this share of each branch's shear stress at each step.
+    kept = 1 / (1 + 0.5 * 2000 / np.array(umat.props))
+    assert first["ddsdde"][3, 3] == pytest.approx(1000 * kept.mean(), rel=1e-12)
+    assert second["stress"][3] == pytest.approx((kept**2).mean(), rel=1e-12)
