@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from neml2aot.errors import InputError, suggest
+from neml2aot.export.axes import name_axes
 from neml2aot.export.lower import Lowering
 from neml2aot.export.partition import Partition
 from neml2aot.export.promote import Promoted, at_the_model
@@ -63,7 +64,7 @@ def lower(
                 output, reduction={"axis": leaf.dim, "mean": leaf.mean}
             )
     carriers = {parameter.variable for parameter in promoted}
-    return Program(
+    program = Program(
         name,
         tuple(port(n, n) for n in model.input_spec if n not in carriers),
         tuple(dataclasses.replace(port(p.name, p.variable), value=p.value.data) for p in promoted),
@@ -72,6 +73,7 @@ def lower(
         {slot: tuple(x.shape) for slot, x in examples.items()},
         sub_batch_shapes={slot: tuple(x.sub_batch_shape) for slot, x in examples.items()},
     )
+    return name_axes(program, model)
 
 
 def rename(program: Program, renames: Renames) -> Program:

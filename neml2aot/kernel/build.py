@@ -20,15 +20,20 @@ _MAX_UNROLLED_COLUMNS, UNROLL = 9, 3000
 
 
 def build_kernel(program: Program, orders: Sequence[str], unroll: int = UNROLL) -> Kernel:
-    """It loops over the longest first sub-batch axis of the inputs, if its sites are alike."""
-    axes = [program.axes[port.slot] for port in (*program.inputs, *program.parameters)]
-    axis = max((x[0] for x in axes if x), key=program.axis_sizes.__getitem__, default=None)
-    if axis is None or program.axis_sizes[axis] < MIN_SITES:
+    """It loops over the longest first sub-batch axis of the inputs whose sites are alike."""
+    firsts = {x for p in (*program.inputs, *program.parameters) for x in program.axes[p.slot][:1]}
+    sizes, reason = program.axis_sizes, ""
+    # An axis of parameters alone is likely a table's, which nobody takes for sites.
+    shown = {x for port in (*program.inputs, *program.outputs) for x in program.axes[port.slot]}
+    for axis in sorted(firsts - program.fixed_axes, key=lambda x: (-sizes[x], x not in shown, x)):
+        try:
+            if sizes[axis] >= MIN_SITES:
+                return _with_modes(Primal(program, orders, axis), unroll)
+        except Unsupported as error:
+            if axis in shown and not reason:
+                reason = f"the kernel cannot loop over its {sizes[axis]} sites: {error}"
+    if not reason:
         return _with_modes(Primal(program, orders, None), unroll)
-    try:
-        return _with_modes(Primal(program, orders, axis), unroll)
-    except Unsupported as error:
-        reason = f"the kernel cannot loop over its {program.axis_sizes[axis]} sites: {error}"
     try:
         kernel = _with_modes(Primal(program, orders, None), unroll)
     except Unsupported as error:

@@ -118,7 +118,11 @@ class Pair:
 
 @dataclass(frozen=True)
 class Program:
-    """Pairs are sorted by output and then by source, in the order of the ports."""
+    """Pairs are sorted by output and then by source, in the order of the ports.
+
+    `axes` names each slot's sub-batch axes: two with one name count the same things. A law fixes
+    those in `fixed_axes`, as a crystal does its slip systems.
+    """
 
     name: str
     inputs: tuple[Port, ...]
@@ -129,6 +133,8 @@ class Program:
     input_pairs: tuple[Pair, ...] = ()
     parameter_pairs: tuple[Pair, ...] = ()
     sub_batch_shapes: dict[str, Shape] = field(default_factory=dict)
+    axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    fixed_axes: frozenset[str] = frozenset()
 
     @property
     def state(self) -> State:
@@ -165,12 +171,11 @@ class Program:
         return [self.size(slot) // count for slot, count in counts.items() for _ in range(count)]
 
     @property
-    def axes(self) -> dict[str, tuple[str, ...]]:
-        return {slot: tuple(map(str, shape)) for slot, shape in self.sub_batch_shapes.items()}
-
-    @property
     def axis_sizes(self) -> dict[str, int]:
-        return {str(size): size for shape in self.sub_batch_shapes.values() for size in shape}
+        shapes = self.sub_batch_shapes
+        return {
+            name: shapes[s][i] for s, names in self.axes.items() for i, name in enumerate(names)
+        }
 
     def sources(self, pairs: tuple[Pair, ...]) -> list[Port]:
         """What the pairs differentiate by. Their numbers, in this order, are the directions."""

@@ -71,8 +71,9 @@ def _is_searched(ordinate: TensorWrapper, *abscissae: Scalar) -> bool:
 
 def _search(x: Scalar, knots: Scalar) -> Scalar:
     """The number of the interval that holds x, and of the first for NaN."""
-    at = torch.where(x.data == x.data, x.data, -torch.inf).contiguous()
-    return x.like(torch.searchsorted(knots.data[1:-1].contiguous(), at, right=True))
+    # The knots are copied too, since torch warns of a slice that a compiled graph hands it.
+    inner, at = (torch.where(y == y, y, -torch.inf) for y in (knots.data[1:-1], x.data))
+    return x.like(torch.searchsorted(inner, at.contiguous(), right=True))
 
 
 def _entry(table: T, index: Scalar) -> T:

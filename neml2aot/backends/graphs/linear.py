@@ -151,10 +151,9 @@ class Arrow(Dense):
 
 
 def linear_system(segment: Implicit, flat: Flat) -> Dense:
-    shapes = [
-        flat.program.shapes[slot] for slot in itertools.compress(segment.unknowns, segment.blocked)
-    ]
-    sites = {shape[0] if shape else 1 for shape in shapes}
-    if len(sites) == 1 and sites != {1} and (arrow := Arrow(segment, flat, *sites)).holds():
+    program, blocked = flat.program, itertools.compress(segment.unknowns, segment.blocked)
+    axes = {program.axes[slot][:1] for slot in blocked}
+    sites = program.axis_sizes[min(axes)[0]] if len(axes) == 1 and all(axes) else 1
+    if sites > 1 and (arrow := Arrow(segment, flat, sites)).holds():
         return arrow
     return Dense(segment, flat)

@@ -1,0 +1,79 @@
+"""Twelve grains are told from twelve slip systems."""
+
+import torch
+from support import ROOT, assert_matches, compiled
+
+import neml2aot
+from neml2aot.compiler.api import _options
+from neml2aot.compiler.driver import export
+from neml2aot.compiler.load import load
+from neml2aot.compiler.run import Run
+from neml2aot.compiler.source import read
+from neml2aot.kernel.build import build_kernel
+
+GRAINS = {
+    "torch.tensor([[5, 12, -8], [-21, 3, 14], [10, -17, 26], [31, 22, 2]]) / 100": (
+        "torch.sin(torch.arange(36.0).reshape(12, 3)) / 3"
+    ),
+    "zeros(4": "zeros(12",
+}
+PER_SLIP_PARAMETER = {
+    "gamma0 = 1e-3": "gamma0 = rates",
+    "[Tensors]": "[Tensors]\n[rates]\ntype = Python\n"
+    "expr = 'Scalar(torch.linspace(1e-3, 2e-3, 12), sub_batch_ndim=1)'\n[]",
+}
+PER_SLIP_UNKNOWN = {
+    "SingleSlipStrengthMap": "DislocationObstacleStrengthMap\n"
+    "dislocation_density = slip_hardening\nalpha = 1\nmu = 1\nb = 1",
+    "VoceSingleSlipHardeningRule": "PerSlipForestDislocationEvolution\n"
+    "dislocation_density = slip_hardening",
+    "initial_slope": "k1",
+    "saturated_hardening": "k2",
+    " total_slip hardening": " hardening",
+}
+
+
+def edited(folder, stem, edits):
+    text = (ROOT / "hit" / f"{stem}.i").read_text()
+    for old, new in edits.items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "model.i").write_text(text)
+    return folder / "model.i"
+
+
+def program_of(source, **options):
+    options = _options(source, None, output=source.parent, driver="driver", **options)
+    with Run() as run:
+        return export(load(options, read(options)), options, run)
+
+
+def test_grains_loop_beside_a_promoted_parameter_for_each_slip_system(tmp_path, recwarn):
+    source = edited(tmp_path, "polycrystal", GRAINS | PER_SLIP_PARAMETER)
+    options = {"driver": "driver", "promoted": ["slip.gamma0"]}
+    model = compiled(source, tmp_path / "model", None, **options)
+    assert not [x for x in recwarn if "unrolled" in str(x.message)]
+    driver = neml2aot.load_input(source).get_driver("driver")
+    driver.nsteps = 4
+    with torch.no_grad():
+        driver.run()
+    inputs, wanted = {n: x.data for n, x in driver.result_in[3].items()}, driver.result_out[3]
+    assert_matches(model.forward(inputs), {n: x.data for n, x in wanted.items()}, 1e-6)
+
+
+def test_grains_loop_with_an_unknown_for_each_slip_system(tmp_path):
+    start = {"Scalar(torch.zeros(12), sub_batch_ndim=1)": "Scalar(torch.ones(12, 12), 2)"}
+    program = program_of(edited(tmp_path, "polycrystal", GRAINS | PER_SLIP_UNKNOWN | start))
+    grains, systems = program.axes["slip_hardening~1"]
+    assert program.axes["orientation~1"] == program.axes["elastic_strain~1"] == (grains,)
+    assert program.fixed_axes == {systems} != {grains}
+    assert build_kernel(program, ["markowitz"]).sites == 12
+
+
+def test_slip_systems_of_one_crystal_are_no_sites(tmp_path):
+    source = edited(tmp_path, "crystal_plasticity", PER_SLIP_UNKNOWN | PER_SLIP_PARAMETER)
+    shapes = {"slip_hardening": "(2; 12)"}
+    program = program_of(source, promoted=["slip.gamma0"], example_batch_shape=shapes)
+    assert program.fixed_axes == {*program.axes["slip_hardening~1"]}
+    kernel = build_kernel(program, ["markowitz"])
+    assert not kernel.sites and not kernel.notes
