@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from neml2aot.errors import ConvergenceError, InputError
+from neml2aot.models.autodiff import with_slope
 
 # From a strain to the stress and the tangent, with the shapes (*batch, 6) and (*batch, 6, 6).
 Linearise = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -47,37 +48,50 @@ def balanced_strain(
     if not torch.is_grad_enabled():
         return root
     excess = (respond(root) - stress) * mask
-    return root - _solve(matrix, excess - excess.detach())
+    return with_slope(root, root - _solve(matrix, excess))
 
 
 def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
     return torch.linalg.solve_ex(matrix, vector.unsqueeze(-1))[0].squeeze(-1)
 
 
-def _newton(linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point halves its step until its residual falls, as it must where flow starts or ends."""
-    eye, tolerance = torch.eye(6).to(x), torch.finfo(x.dtype).eps ** (2 / 3)
+def _norm(vector: Tensor) -> Tensor:
+    return vector.norm(dim=-1, keepdim=True)
 
-    def at(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        stress, tangent = linearise(x)
+
+def _newton(linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point halves its step until its residual falls, as it must where flow starts or ends.
+    It stops when its step is small beside the strain, and its residual beside the stress."""
+    eye, eps = torch.eye(6).to(x), torch.finfo(x.dtype).eps
+    tolerance = eps ** (2 / 3)
+    # The model's own solver may leave this much noise, below which no step can help.
+    slack = max(1e-6, math.sqrt(eps))
+
+    def assess(stress: Tensor, tangent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         residual = (stress - target) * mask
         matrix = torch.where(mask[:, None] & mask, tangent, eye).expand(*residual.shape, 6)
-        return residual.norm(dim=-1, keepdim=True), -_solve(matrix, residual) * mask, matrix
+        return _norm(residual), -_solve(matrix, residual) * mask, matrix
 
-    norm, step, matrix = at(x)
+    # Sizes are taken at the guess, or any residual would pass once the strain had run away.
+    stress, tangent = linearise(x)
+    first = _norm(x)
+    noise = max(1e-11, 4 * eps) * _norm(tangent.flatten(-2)) * first
+    goal = noise + slack * (_norm(stress) + _norm(target * mask))
+    norm, step, matrix = assess(stress, tangent)
     x, share = x.expand_as(step), torch.ones_like(norm)
     for _ in range(_MAX_EVALUATIONS):
-        # The model's own solver leaves noise, below which no step can help.
-        stalled, size = share < 0.01, x.norm(dim=-1, keepdim=True)
-        limit = torch.where(stalled, math.sqrt(tolerance) * size, tolerance * size)
-        done = (step.norm(dim=-1, keepdim=True) <= limit) | (norm == 0)
+        stalled = share < 0.01
+        # The guess gives a size to a root of zero.
+        limit = torch.where(stalled, slack, tolerance) * torch.maximum(_norm(x), first)
+        small = _norm(step) <= limit
+        done = (small & (norm <= goal)) | (norm <= noise * stalled)
         if done.all():
-            return torch.where(stalled | (norm == 0), x, x + step), matrix
+            return torch.where(small & ~stalled, x + step, x), matrix
         trial = torch.where(done | ~step.isfinite(), x, x + share * step)
         try:
-            new_norm, new_step, new_matrix = at(trial)
-        except ConvergenceError:
-            share = share / 2
+            new_norm, new_step, new_matrix = assess(*linearise(trial))
+        except ConvergenceError as error:
+            share = torch.where(error.converged_mask.unsqueeze(-1), share, share / 2)
             continue
         better = (new_norm < norm) & new_step.isfinite().all(-1, keepdim=True)
         x, norm = torch.where(better, trial, x), torch.where(better, new_norm, norm)

@@ -124,7 +124,7 @@ class _Tripwire(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
         raise RuntimeError(
-            "a second derivative through an ImplicitUpdate is not supported. "
+            "a second derivative through a Newton solve is not supported. "
             "Take differences of the first, which is exact."
         )
 

@@ -12,17 +12,13 @@ from neml2aot import ConvergenceError, InputError
 # hit/maxwell.i, whose dashpot takes the whole stress, and hit/j2_plasticity.i.
 E_MAXWELL, ETA = 2700, 10000
 E, NU, YIELD, H = 210000, 0.3, 355, 1500
-# The default of 1e-10 on a strain would leave E times as much in the stress.
-TIGHT = "Solvers/newton/abs_tol=1e-12"
 
 
 @pytest.fixture(scope="module")
 def stubs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stubs")
     for name in ("maxwell.i", "j2_plasticity.i"):
-        compiled(
-            HIT / name, folder / name[:-2], derivatives=["stress:strain"], additional_args=TIGHT
-        )
+        compiled(HIT / name, folder / name[:-2], derivatives=["stress:strain"])
         neml2aot.emit_aoti_stub(HIT / name, "model", folder / name[:-2], folder / name)
     return folder
 
@@ -35,7 +31,7 @@ def folder(request):
 def build(path, kind, *more, **options):
     fields = " ".join(f"{key} = {value}" for key, value in options.items())
     block = f"[Drivers/test] type = {kind} model = model {fields} []"
-    return neml2aot.load_input(path, post=[block, TIGHT, *more]).get_driver("test")
+    return neml2aot.load_input(path, post=[block, *more]).get_driver("test")
 
 
 def run(path, kind, axis=0, **options):
