@@ -177,20 +177,17 @@ private:
     }
   };
 
-  /// Format 1 does not list them, so there each unknown counts as one tensor.
-  std::vector<int64_t> tensors(std::vector<int64_t> listed, const Step& step) const {
-    if (listed.empty())
-      for (const int slot : step.writes)
-        listed.push_back(schedule_.sizes[slot]);
-    return listed;
-  }
-
   void solve(const Step& step) {
     const auto& options = job_.solvers[step.segment];
     const Mask healthy = status_ == 0.0;
-    const Iterate<Real> guess(options, values_.pack(step.guesses),
-                              tensors(step.unknown_tensors, step),
-                              tensors(step.residual_tensors, step));
+    std::vector<int64_t> variables;
+    for (const int slot : step.writes)
+      variables.push_back(schedule_.sizes[slot]);
+    // Format 1 does not list the tensors, so there each unknown counts as one.
+    const bool is_listed = !step.unknown_tensors.empty();
+    const Iterate<Real> guess(options, values_.pack(step.guesses), variables,
+                              is_listed ? step.unknown_tensors : variables,
+                              is_listed ? step.residual_tensors : variables);
     Substepped system{{guess, run_, step, values_.pack(step.reads)}, *this};
     Lanes reason;
     if (step.level) {

@@ -1,6 +1,8 @@
 // The arithmetic that detail/newton.h asks of a system, on tables with a row for each point.
 #pragma once
 
+#include <limits>
+
 #include "table.h"
 
 #include "neml2aot/detail/job.h"
@@ -15,12 +17,14 @@ struct Iterate {
   using Sizes = std::vector<int64_t>;
 
   const detail::SolverOptions& options;
-  Sizes unknown_tensors, residual_tensors;
+  Sizes variables, unknown_tensors, residual_tensors;
   T u, root = u, origin = u, r{u.rows, u.width}, du = r, noise = r, weights = r, start = r,
        ceilings = r;
 
-  Iterate(const detail::SolverOptions& options, const T& guess, Sizes unknowns, Sizes residuals)
-      : options(options), unknown_tensors(unknowns), residual_tensors(residuals), u(guess) {}
+  Iterate(const detail::SolverOptions& options, const T& guess, Sizes variables, Sizes unknowns,
+          Sizes residuals)
+      : options(options), variables(variables), unknown_tensors(unknowns),
+        residual_tensors(residuals), u(guess) {}
 
   Lanes constant(double x) const { return Lanes(x, u.rows); }
 
@@ -46,11 +50,12 @@ struct Iterate {
   }
 
   Mask is_small(double tolerance) {
-    const T size = sizes(u, unknown_tensors);
+    const T size = sizes(u, unknown_tensors), all_sites = sizes(u, variables);
+    const double roundoff = options.roundoff, tiny = std::numeric_limits<Real>::min();
     Mask small(true, u.rows);
     each(Mask(small), [&](int64_t at, int64_t i) {
-      const double limit = tolerance * std::abs(u.data[at]) + options.roundoff * size.data[at];
-      small[i] &= std::abs(du.data[at]) <= limit;
+      const double least = roundoff * (size.data[at] + roundoff * all_sites.data[at]) + tiny;
+      small[i] &= std::abs(du.data[at]) <= tolerance * std::abs(u.data[at]) + least;
     });
     return small;
   }

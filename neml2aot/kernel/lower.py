@@ -143,7 +143,8 @@ class Primal:
             candidates = factorisations(self.g, residuals, space.loads(u), self.orders)
             factors = cheapest(candidates, residuals, solves)
         equations = Equations(residuals, u, factors, result, first_carry)
-        sizes = self._tensor_sizes(unknowns), self._tensor_sizes(segment.residual.writes)
+        columns = [self._tensor_sizes([slot]) for slot in unknowns]
+        sizes = columns, self._tensor_sizes(segment.residual.writes)
         roles = Roles(space, name, equations, root, *sizes)
         branches = [switch.branch for switch in switches]
         unbound = branches, [ZERO] * len(branches)

@@ -13,7 +13,7 @@ from neml2aot.kernel.scalar.differentiate import roundoff
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.workspace import Stores, Workspace, compute
 
-CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "reference", "answer")
+CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "tiny", "reference", "answer")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Switch:
 
 
 class Roles:
-    """`root` starts as the guess. `unknowns` and `rows` give the size of each tensor in turn."""
+    """`root` starts as the guess. `rows` gives the size of each tensor in turn, and `unknowns` the
+    same for each variable."""
 
     def __init__(
         self,
@@ -33,11 +34,12 @@ class Roles:
         name: str,
         equations: Equations,
         root: Sequence[int],
-        unknowns: Sequence[int],
+        unknowns: Sequence[Sequence[int]],
         rows: Sequence[int],
     ) -> None:
         self.space, self.g, self.name, self.equations = space, space.g, name, equations
-        self.u, self.root, self.unknowns, self.rows = equations.iterate, root, unknowns, rows
+        self.u, self.root, self.rows = equations.iterate, root, rows
+        self.unknowns, self.variables = [*itertools.chain(*unknowns)], [*map(sum, unknowns)]
         self.controls = {key: space.new(key)[0] for key in CONTROLS}
         self.mask, self.r = self.controls["mask"], space.like("r", self.u)
         self.bodies: dict[str, Body] = {}
@@ -106,10 +108,17 @@ class Roles:
         g, tolerance, tensors, large = self.g, self._control("tolerance"), parts(self.unknowns), []
         # Sixteen operations' worth: a component that should be zero holds the others' round-off.
         floor = g("mul", g.const(16), self._control("epsilon"))
+        # A site holds the linear solve's round-off on that of the other sites.
+        others: list[int] = []
+        for variable in parts(self.variables):
+            size = ZERO if variable in tensors else self._size(u[variable])
+            if self.u[variable.start] in g.site_cells:
+                size = g("sum_sites", self._size(u[variable]))
+            others += [g("mul", floor, size)] * len(u[variable])
         for part in tensors:
-            limits = [
-                g.dot((floor, tolerance), (self._size(u[part]), g("abs", x))) for x in u[part]
-            ]
+            size = g.total([self._size(u[part]), others[part.start]])
+            least = g("add", g("mul", floor, size), self._control("tiny"))
+            limits = [g("add", g("mul", tolerance, g("abs", x)), least) for x in u[part]]
             tests = (g("le", g("abs", d), x) for d, x in zip(du[part], limits, strict=True))
             large.append(g("select", g.total(tests, "and"), ZERO, ONE))
         self.add("judge", self._answer(large, (self.u[part.start] for part in tensors)))

@@ -44,12 +44,16 @@ class Packing:
             parts.insert(0, torch.cat(blocks, -1).flatten(-2))
         return torch.cat(parts, -1)
 
-    def sizes(self, vector: Tensor) -> Tensor:
-        """In place of each number, the sum of the absolute values of its tensor."""
+    def sizes(self, vector: Tensor, others: float = 0.0) -> Tensor:
+        """In place of each number, the sum of the absolute values of its tensor, and that share of
+        the sum over all sites of its variable."""
         sums = {}
         for name, x in self.unpack(vector.abs()).items():
-            flat = x.data.reshape(*x.batch_shape, math.prod(x.BASE_SHAPE))
-            sums[name] = x.like(flat.sum(-1, keepdim=True).expand_as(flat).reshape(x.shape))
+            counts = math.prod(self.shapes[name]), math.prod(x.BASE_SHAPE)
+            flat = x.data.reshape(*vector.shape[:-1], *counts)
+            own = flat.sum(-1, keepdim=True)
+            own = own + others * own.sum(-2, keepdim=True) if others else own
+            sums[name] = x.like(own.expand_as(flat).reshape(x.shape))
         return self.pack(sums, vector.shape[:-1])
 
     def split(self, vector: Tensor) -> tuple[Tensor, Tensor]:

@@ -148,7 +148,10 @@ class _Newton:
     def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
         """The stopping rule: where the step is small, and where it also ends at the root."""
         u = self.system.u
-        limits = self.tolerance * u.abs() + self.roundoff * self.equations.columns.sizes(u)
+        # A component holds its tensor's round-off, and a site the linear solve's round-off on that
+        # of the other sites.
+        floor = self.roundoff * self.equations.columns.sizes(u, others=self.roundoff)
+        limits = self.tolerance * u.abs() + floor + torch.finfo(u.dtype).tiny
         small = (du.abs() <= limits).all(-1)
         return small, self.active & small & (_norm(r) <= self.goal)
 

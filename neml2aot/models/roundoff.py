@@ -94,19 +94,23 @@ class _Tracker(TorchDispatchMode):
             return self.error_of(args[0])
         if not isinstance(result, Tensor):
             return list(map(_rounding, result))
-        total = _rounding(result)
+        is_quotient = name == "div" and not kwargs
+        # A product's own rounding is never larger than what its arguments bring.
+        terms = [] if name in _PRODUCTS or is_quotient else [_rounding(result)]
         for i in varied:
             error = tree_map_only(Tensor, self.error_of, args[i])
             if name in ("add", "sub", "rsub"):
-                total = total + error
+                terms.append(error)
             elif name in _SUMS:
-                total = total + replacing(i, error)
+                terms.append(replacing(i, error))
             elif name in _PRODUCTS:
-                total = total + replacing(i, error, [abs(x) for x in args])
+                terms.append(replacing(i, error, [abs(x) for x in args]))
+            elif is_quotient:
+                terms.append((error * abs(result) if i else error) / abs(args[1]))
             elif isinstance(error, Tensor):
                 # A difference needs no table of slopes, and stays finite where a slope does not.
-                total = total + (replacing(i, args[i] + error) - result).abs()
-        return total
+                terms.append((replacing(i, args[i] + error) - result).abs())
+        return sum(terms[1:], terms[0])
 
 
 def _items(value: Any) -> list[Any]:

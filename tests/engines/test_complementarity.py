@@ -1,5 +1,7 @@
 """Rate-independent J2 plasticity against the radial return, in any units and at any pace."""
 
+import itertools
+
 import pytest
 import torch
 from support import HIT, compiled
@@ -25,9 +27,13 @@ def radial_return(strain, plastic, p):
     return kept * trial + pressure, tangent + BULK * ONE.outer(ONE)
 
 
-@pytest.mark.parametrize("engine", ["eager", "kernel"])
-@pytest.mark.parametrize("unit", [1, 1e6], ids=["MPa", "Pa"])
-@pytest.mark.parametrize("kind", ["MinMap", "FB"])
+@pytest.mark.parametrize(
+    ("kind", "unit", "engine"),
+    [
+        *itertools.product(["MinMap", "FB"], [1, 1e6], ["eager", "kernel"]),
+        pytest.param("FB", 1e6, "pt2", marks=pytest.mark.slow),
+    ],
+)
 def test_j2_matches_the_radial_return(kind, unit, engine, tmp_path):
     lines = [f"consistency/type := {kind}Complementarity"]
     lines += [f"elasticity/coefficients := '{E * unit} {NU}'"]
@@ -37,7 +43,7 @@ def test_j2_matches_the_radial_return(kind, unit, engine, tmp_path):
     if engine == "eager":
         model, points = neml2aot.load_model(source, "model", additional_args=lines), 100
     else:
-        options = {"derivatives": ["stress:strain"], "additional_args": lines}
+        options = {"derivatives": ["stress:strain"], "additional_args": lines, "emit": engine}
         model, points = compiled(source, tmp_path / "model", **options), 4000
     generator = torch.Generator().manual_seed(0)
 

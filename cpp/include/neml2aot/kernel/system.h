@@ -2,6 +2,8 @@
 // says which cells of the workspace take a role's arguments and hold its answer.
 #pragma once
 
+#include <cfloat>
+
 #include "neml2aot/detail/newton.h"
 #include "neml2aot/kernel/dense.h"
 
@@ -120,6 +122,7 @@ NEML2AOT_SHARED void solve(Pack& pack) {
   const SolverOptions& options = pack.job->solvers[S::segment];
   // `roundoff` is 64 machine epsilons, and one operation is allowed 4.
   pack.w[S::epsilon] = splat(options.roundoff / 16);
+  pack.w[S::tiny] = splat(sizeof(Real) == 4 ? FLT_MIN : DBL_MIN);
   V reason;
   if constexpr (S::level == 0)
     reason = Newton<System<S>>{system, options, pack.healthy()}.run(pack.job->history);
