@@ -10,7 +10,7 @@
 
 namespace neml2aot::core {
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 
 struct Variable {
   std::string name, type;

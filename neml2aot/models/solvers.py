@@ -90,32 +90,36 @@ class BiCGStab(KrylovSolver):
 
 @register
 class Newton(Solver):
-    """Newton's method with full steps. Each point stops by its own test."""
+    """Newton's method with full steps, and a line search for a point in trouble. Each point stops
+    once the step of every unknown is small, and the residual meets `abs_tol` or `rel_tol`."""
 
     linear_solver = Dependency(
         "Solvers", doc="Dense LU if left out.", default="", accepts=LinearSolver
     )
-    abs_tol = Option(float, doc="Stop below this residual norm.", default=1e-10, minimum=0)
+    abs_tol = Option(float, doc="A residual norm that is small enough.", default=1e-10, minimum=0)
     rel_tol = Option(
         float,
-        doc="Stop below this part of the first norm, once the steps are small.",
+        doc="A part of the first residual norm that is small enough.",
         default=1e-8,
         minimum=0,
     )
     max_its = Option(int, doc="The most steps before a point fails.", default=25, minimum=0)
     substep_del_tol = Option(
-        float, doc="A step is small below this part of the unknowns' norm.", default=1e-6, minimum=0
+        float,
+        doc="A step is small below a thousandth of this part of its unknown.",
+        default=1e-6,
+        minimum=0,
     )
     verbose = Option(bool, doc="Print each iteration of an eager solve.", default=False)
 
 
 @register
 class NewtonWithLineSearch(Newton):
-    """Newton's method, with each step shortened until the residual falls enough."""
+    """Newton's method, with a line search on scaled residuals from the first step."""
 
     linesearch_type = Option(
         str,
-        doc="Whether the decrease asked for scales with residual . step or with the residual.",
+        doc="Accepted, with no effect.",
         default="BACKTRACKING",
         choices=("BACKTRACKING", "STRONG_WOLFE"),
     )
@@ -126,6 +130,9 @@ class NewtonWithLineSearch(Newton):
         float, doc="What each trial divides the length by.", default=2.0, minimum=1
     )
     linesearch_stopping_criteria = Option(
-        float, doc="The part of the expected decrease that suffices.", default=1e-3, minimum=0
+        float,
+        doc="The part by which a full step must lower the squared residual.",
+        default=1e-3,
+        minimum=0,
     )
     check_negative_criterion = Option(bool, doc="Accepted, with no effect.", default=False)

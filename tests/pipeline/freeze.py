@@ -1,4 +1,4 @@
-"""Run this to write format1/, but only while format version 1 is unreleased."""
+"""Run this to write format2/, but only while format version 2 is unreleased."""
 
 import importlib
 import inspect
@@ -13,7 +13,7 @@ from neml2aot.cli.compile import main
 from neml2aot.compiler import api
 from neml2aot.loading import InputFile
 
-FROZEN = Path(__file__).resolve().with_name("format1")
+FROZEN = Path(__file__).resolve().with_name("format2")
 SOURCE = FROZEN.parents[2] / "hit" / "viscoplasticity.i"
 
 
@@ -75,6 +75,7 @@ def expected():
 
 
 if __name__ == "__main__":
+    FROZEN.mkdir(exist_ok=True)
     os.chdir(FROZEN)
     flags = "-p elasticity.E -d stress:strain -d stress:elasticity.E --driver driver --emit kernel"
     assert main([str(SOURCE), *flags.split(), "--cpu-target=x86-64-v2", "--output-dir=."]) == 0

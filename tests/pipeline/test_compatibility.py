@@ -1,4 +1,4 @@
-"""The promises of docs/artifacts.md. If one of these fails, mend the code, not format1/."""
+"""The promises of docs/artifacts.md. If one of these fails, mend the code, not the frozen files."""
 
 import inspect
 import json
@@ -16,6 +16,11 @@ needs_x86 = pytest.mark.skipif(
 )
 
 
+@pytest.fixture(params=["format1", "format2"])
+def frozen(request):
+    return FROZEN.with_name(request.param)
+
+
 def tensors(value):
     if isinstance(value, dict):
         return {key: tensors(item) for key, item in value.items()}
@@ -23,10 +28,10 @@ def tensors(value):
 
 
 @needs_x86
-def test_an_artifact_of_format_1_evaluates():
-    expected = tensors(json.loads((FROZEN / "expected.json").read_text()))
-    inputs, model = expected["inputs"], neml2aot.aoti.Model(FROZEN / "model")
-    assert model.metadata["format_version"] == 1
+def test_a_frozen_artifact_evaluates(frozen):
+    expected = tensors(json.loads((frozen / "expected.json").read_text()))
+    inputs, model = expected["inputs"], neml2aot.aoti.Model(frozen / "model")
+    assert f"format{model.metadata['format_version']}" == frozen.name
     assert expected["outputs"]["equivalent_plastic_strain"][1] > 1e-3
     assert_matches(model.forward(inputs), expected["outputs"], 1e-7)
     assert_matches(model.jacobian(inputs)[1]["stress"]["strain"], expected["by_strain"], 1e-6)
@@ -46,23 +51,32 @@ def test_an_artifact_of_format_1_evaluates():
 
 
 @needs_x86
-def test_a_stub_of_format_1_runs_its_driver():
-    driver = neml2aot.load_input(FROZEN / "model_aoti.i").get_driver("driver")
+def test_a_frozen_stub_runs_its_driver(frozen):
+    driver = neml2aot.load_input(frozen / "model_aoti.i").get_driver("driver")
     driver.run()
     # The first step, to an axial strain of 5e-4 at constant volume, is elastic.
     stress = driver.result()["output.1.stress"].flatten()
     assert float(stress[0]) == pytest.approx(160000 / 1.31 * 5e-4)
 
 
+def test_graphs_of_format_1_solve_with_no_bounds_on_round_off():
+    pytest.importorskip("jaxlib")
+    model = neml2aot.aoti.Model(FROZEN.with_name("format1_graphs"), "neuron")
+    assert model.metadata["format_version"] == 1
+    expected = tensors(json.loads((FROZEN.with_name("format1") / "expected.json").read_text()))
+    inputs = {name: x.float() for name, x in expected["inputs"].items()}
+    assert_matches(model.forward(inputs), expected["outputs"], 1e-5)
+
+
 def _parameters(text):
     return inspect.signature(eval(f"lambda {text[1:-1]}: 0", {"torch": torch})).parameters
 
 
-def test_public_names_arguments_and_flags_stay():
-    frozen, current = json.loads((FROZEN / "interface.json").read_text()), interface()
-    assert frozen.keys() - current.keys() == set()
-    for name in (name for name in frozen if frozen[name] not in ("", current[name])):
-        old, new = _parameters(frozen[name]), _parameters(current[name])
+def test_public_names_arguments_and_flags_stay(frozen):
+    kept, current = json.loads((frozen / "interface.json").read_text()), interface()
+    assert kept.keys() - current.keys() == set()
+    for name in (name for name in kept if kept[name] not in ("", current[name])):
+        old, new = _parameters(kept[name]), _parameters(current[name])
         positional = [key for key, x in old.items() if x.kind <= x.POSITIONAL_OR_KEYWORD]
         assert list(new)[: len(positional)] == positional, name
         for key, x in old.items():
