@@ -155,7 +155,7 @@ class Primal:
             roles.add("stage", (root, space.loads(u)), unbound)
             self.body.append(compute(f"{name}_start", *start, (result, first_carry)))
         elif self._may_branch(index) and (
-            cut := find_shortcut(self.g, equations, switches, sizes[0])
+            cut := find_shortcut(self.g, equations, switches, roles.unknowns)
         ):
             holds = space.new("holds")
             self.body.append(compute(f"{name}_start", (u, guess)))
