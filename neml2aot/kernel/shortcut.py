@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from neml2aot.kernel.ir import Equations
 from neml2aot.kernel.newton import Switch, parts
 from neml2aot.kernel.scalar.differentiate import linearise, push_forward
-from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
+from neml2aot.kernel.scalar.eliminate import Factors, cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.opcodes import OPCODES
 
@@ -81,12 +81,8 @@ def find_shortcut(
     equations = Equations(at_root, full.iterate, factors, full.result, ())
     guess, reference = trial, g.dot(special, special)
     if len(brackets) == 1 and not switches:
-        # To first order, a unit of the rate does this to the residuals and to the unknowns.
-        pushes = g.substituted(push_forward(g, residuals, {brackets[0].rate: ONE}), at_trial)
-        moves = factors.solve(pushes)
-        rate = brackets[0].balanced_rate(u, trial, moves)
-        guess = [g("add", x, g("mul", rate, move)) for x, move in zip(trial, moves, strict=True)]
-        reference = g("add", reference, g("mul", g("mul", rate, rate), g.dot(pushes, pushes)))
+        guess, square = brackets[0].flowed(u, trial, factors, tensors)
+        reference = g("add", reference, square)
     is_sound = _is_finite(g, guess)
     guess = [g("select", is_sound, new, old) for new, old in zip(guess, u, strict=True)]
     reference = g("select", is_sound, reference, ZERO)
@@ -110,6 +106,7 @@ class _Bracket:
 
     def __init__(self, g: Graph, node: int, residuals: list[int], varying: set[int]) -> None:
         self.g, self.node, self.excess = g, node, max(g.nodes[node].args)
+        self.residuals = residuals
         chain = {node}
         for user in sorted(varying):
             sources = [arg for arg in g.nodes[user].args if arg in varying]
@@ -139,7 +136,31 @@ class _Bracket:
     def _rate_at(self, excess: int, rate: int) -> int:
         return self.g.substituted([rate], {self.node: excess})[0]
 
-    def balanced_rate(self, u: list[int], trial: list[int], moves: list[int]) -> int:
+    def flowed(
+        self, u: list[int], trial: list[int], factors: Factors, tensors: Sequence[int]
+    ) -> tuple[list[int], int]:
+        """The trial, moved by the flow that balances it; and the square of that flow's terms."""
+        g, slopes = self.g, push_forward(self.g, self.residuals, {self.rate: ONE})
+
+        def along_flow_at(state: list[int]) -> tuple[list[int], int]:
+            at_state = {self.rate: ZERO} | dict(zip(u, state, strict=True))
+            pushes = g.substituted(slopes, at_state)
+            moves = factors.solve(pushes)
+            rate = self._balanced_rate(u, trial, moves)
+            moved = [g.dot((ONE, rate), pair) for pair in zip(trial, moves, strict=True)]
+            return moved, g("mul", g("mul", rate, rate), g.dot(pushes, pushes))
+
+        guess, square = along_flow_at(trial)
+        # Flow that acts on a tensor itself, as recall does on a back stress, also turns its own
+        # direction. Halfway there, the direction is nearly that of the root.
+        inside = {node for node in g.reachable([self.excess]) if g.nodes[node].args}
+        direct = set(g.reachable(slopes, inside))
+        if any(len(u[part]) > 1 and direct.issuperset(u[part]) for part in parts(tensors)):
+            sums = (g("add", *pair) for pair in zip(trial, guess, strict=True))
+            guess, _ = along_flow_at([g("mul", g.const(0.5), x) for x in sums])
+        return guess, square
+
+    def _balanced_rate(self, u: list[int], trial: list[int], moves: list[int]) -> int:
         """The rate at the excess x that it leaves, if that falls in proportion from the trial's:
         x + stiffness rate(x) = the excess at the trial."""
         g, at_trial = self.g, dict(zip(u, trial, strict=True))
