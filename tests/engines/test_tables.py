@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import compiled
+from support import HIT, compiled
 
 from neml2aot.types import Scalar
 from neml2aot.types.interpolation import linear_interpolation
@@ -28,12 +28,13 @@ def interval(knots, x):
     return i, (x - knots[i]) / np.diff(knots)[i], np.diff(knots)[i]
 
 
+def listed(numbers):
+    return " ".join(map(repr, numbers.tolist()))
+
+
 def model_text():
     def block(path, **fields):
         return f"[{path}]\n" + "".join(f"{k} = '{v}'\n" for k, v in fields.items()) + "[]\n"
-
-    def listed(numbers):
-        return " ".join(map(repr, numbers.tolist()))
 
     text = block("Tensors/grid", type="Python", expr=f"Vec(torch.tensor({GRID.tolist()}).double())")
     for name, knots in KNOTS.items():
@@ -103,3 +104,25 @@ def test_search_agrees_with_comparing_every_interval():
         y = linear_interpolation(Scalar(x), Scalar(knots), Scalar(values)).data
         found.append((y, *torch.autograd.grad(y.sum(), x)))
     torch.testing.assert_close(*found, rtol=0, atol=0, equal_nan=True)
+
+
+def test_hardening_table_within_a_solve(tmp_path):
+    """Pure shear has a closed form. The first point stays elastic."""
+    strains = np.linspace(0, 0.1, 50) ** 2
+    rise = 2000 * np.sqrt(strains)
+    table = "ScalarLinearInterpolation\nargument = equivalent_plastic_strain\n"
+    table += f"output = isotropic_hardening\nabscissa = '{listed(strains)}'"
+    text = (HIT / "j2_plasticity.i").read_text().replace("LinearIsotropicHardening", table)
+    text = text.replace("hardening_modulus = 1500", f"ordinate = '{listed(rise)}'")
+    (tmp_path / "model.i").write_text(text)
+    model = compiled(tmp_path / "model.i", tmp_path / "model")
+    plastic, modulus = np.linspace(0, 0.009, 37), 210000 / 1.3
+    stress = (2 / 3) ** 0.5 * (355 + np.interp(plastic, strains, rise)) * np.r_[0.5, [1] * 36]
+    shapes = {port["name"]: port["base_shape"] for port in model.metadata["inputs"]}
+    inputs = {name: torch.zeros(37, *shape).double() for name, shape in shapes.items()}
+    inputs["t"] += 1
+    inputs["strain"][:, 5] = torch.from_numpy(stress / modulus + 1.5**0.5 * plastic)
+    found = model.forward(inputs)["stress"]
+    assert_close(found[:, 5], stress, 1e-9)
+    for i in (0, 20):
+        assert model.forward({name: x[i] for name, x in inputs.items()})["stress"].equal(found[i])
