@@ -135,7 +135,9 @@ class _Newton:
             if iteration == solver.max_its or not self.active.any():
                 break
             if iteration > 0:
-                stuck = (small | (norms[-1] <= self.goal)) & (norms[-1] >= before / 2)
+                # One large residual can put the goal above others that are diverging.
+                is_level = norms[-1] <= torch.minimum(self.goal, 10 * before)
+                stuck = (small | is_level) & (norms[-1] >= before / 2)
             before = norms[-1]
             if noise is not None and (searching := searching & self.active).any():
                 du = self._snapped(du)

@@ -73,7 +73,9 @@ struct Newton {
         return reason;
       if (iteration >= o.max_iterations)
         return select(active, all(NEML2AOT_TOO_MANY_ITERATIONS), reason);
-      stuck = both(both(active, stalls), either(small, less_equal(r2, goal)));
+      // One large residual can put the goal above others that are diverging, which is no noise.
+      const Mask is_level = both(less_equal(r2, goal), less_equal(r2, all(100) * before));
+      stuck = both(both(active, stalls), either(small, is_level));
       before = r2;
       move(o.max_trials > 1 ? active : both(active, late));
       switch_branches();
