@@ -13,8 +13,8 @@ from neml2aot.types.tensor import TensorWrapper
 
 T = TypeVar("T", bound=TensorWrapper)
 
-# Up to this many values, a kernel computes every interval sooner than it finds the right one.
-_SMALL_TABLE = 12
+# Up to this many values for each search, a kernel is quicker to compute every interval.
+_SMALL_TABLE = 24
 
 
 def as_table(x: T, axes: int = 1) -> T:
@@ -66,7 +66,8 @@ def _is_searched(ordinate: TensorWrapper, *abscissae: Scalar) -> bool:
         x.data.requires_grad for x in (ordinate, *abscissae)
     )
     is_alone = [x.shape for x in abscissae] == [(size,) for size in shape]
-    return is_alone and min(shape) > 1 and shape.numel() > _SMALL_TABLE and not is_followed
+    is_large = shape.numel() > _SMALL_TABLE * len(abscissae)
+    return is_alone and is_large and min(shape) > 1 and not is_followed
 
 
 def _search(x: Scalar, knots: Scalar) -> Scalar:

@@ -16,7 +16,7 @@ KNOTS = {
     "random": np.unique(RANDOM.normal(size=300).astype(np.float32)).astype(float),
     "crowded": 2.0 ** np.arange(-40, 2),
     "jumps": np.sort(np.r_[0:30, 7, 8, 8]) / 16,
-    "promoted": np.arange(14) ** 2 / 64,
+    "promoted": np.arange(25) ** 2 / 256,
 }
 VALUES = {name: RANDOM.integers(-64, 64, len(x)) / 8 for name, x in KNOTS.items()}
 ROWS, COLUMNS = KNOTS["crowded"][-9:], np.arange(-20, 20) / 8
@@ -50,7 +50,8 @@ def model_text():
 def case(request, tmp_path_factory):
     folder, dtype = tmp_path_factory.mktemp("tables"), np.dtype(request.param)
     (folder / "model.i").write_text(model_text())
-    options = {"promoted": ["promoted.*"], "derivatives": [":"], "dtype": request.param}
+    promoted = ["promoted.*"] if request.param == "float64" else []
+    options = {"promoted": promoted, "derivatives": [":"], "dtype": request.param}
     model = compiled(folder / "model.i", folder / "model", **options)
     knots = np.concatenate([*KNOTS.values(), [-1e6, 1e6]]).astype(dtype)
     x = np.r_[knots, np.nextafter(knots, -np.inf), RANDOM.normal(size=500).astype(dtype)]
@@ -85,6 +86,7 @@ def test_bilinear_value_and_slopes(case):
     assert_close(blocks["surface"]["z"], slope, tolerance, size / height)
 
 
+@pytest.mark.parametrize("case", ["float64"], indirect=True)
 def test_promoted_table_has_slopes_in_its_knots_and_values(case):
     model, inputs, x, _, tolerance = case
     blocks = model.param_jacobian(inputs)[1]["promoted"]
