@@ -18,7 +18,7 @@ MAX_COMPILED = 24_000
 _ORDINARY_ROLES = (*HOT_ROLES, "stage", "advance", "finish")
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """A place is an offset in the workspace, or ~i for the temporary i.
     Beside the opcodes there are `const`, which gives `number`, and `copy`."""
 
@@ -28,7 +28,7 @@ class Step(NamedTuple):
     number: float
 
 
-def taped(kernel: Kernel, layout: Layout) -> dict[str, list[Step]]:
+def taped(kernel: Kernel, layout: Layout) -> dict[str, list[Instruction]]:
     """The tape of each Compute that gets one, by name."""
     g, cold = kernel.graph, list[Statement]()
     for statement in kernel.statements if kernel.operations > MAX_COMPILED else ():
@@ -49,7 +49,7 @@ def taped(kernel: Kernel, layout: Layout) -> dict[str, list[Step]]:
     return tapes
 
 
-def tape(g: Graph, compute: Compute, offsets: Mapping[int, int]) -> list[Step]:
+def tape(g: Graph, compute: Compute, offsets: Mapping[int, int]) -> list[Instruction]:
     def value(node: int) -> Hashable:
         op, _, cell = g.nodes[node]
         is_held = op == "load" or node in compute.given
@@ -74,5 +74,5 @@ def tape(g: Graph, compute: Compute, offsets: Mapping[int, int]) -> list[Step]:
         free += sorted({places[x] for x in names if last_use[x] == i and places[x] < 0})
         if result not in places:
             places[result] = free.pop() if free else -(count := count + 1)
-        steps.append(Step(op, places[result], tuple(places[x] for x in names), number))
+        steps.append(Instruction(op, places[result], tuple(places[x] for x in names), number))
     return steps
