@@ -220,7 +220,7 @@ public:
       : executor_{std::move(executor)},
         model(path, {0, text(device), text(dtype), text(engine), &executor_.table, nullptr}) {
     executor_.item_size = model.property("dtype") == "float32" ? 4 : 8;
-    if (model.property("engine") == "kernel")
+    if (model.property("engine") == "kernel" && model.property("device").rfind("cpu", 0) == 0)
       slicer_.emplace(executor_.item_size);
   }
 

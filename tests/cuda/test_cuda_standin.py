@@ -57,7 +57,7 @@ def test_a_constant_block_and_shared_inputs(tmp_path):
 
 def test_failed_points_are_reported_as_on_the_cpu(case, inputs):
     models = on_standin(case.artifact), aoti.Model(case.artifact)
-    actual, expected = (failure(model, inputs, miters=2) for model in models)
+    actual, expected = (failure(model, inputs, miters=1) for model in models)
     assert 0 < actual.converged_mask.sum() < 70
     assert torch.equal(actual.converged_mask, expected.converged_mask)
     assert "Residual norms: " in str(actual) and str(actual) == str(expected)

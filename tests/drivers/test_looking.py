@@ -124,7 +124,7 @@ def test_an_eager_failure_fails_again(capsys):
     words = [str(HIT / "viscoplasticity.i"), "Solvers/newton/max_its=2"]
     assert run.main([*words, "--save-failure", "point"]) == 1
     norms = capsys.readouterr().err.split("Residual norms")[1].splitlines()[0]
-    assert FailedPoint.load("point").inputs["t"] == 1.5
+    assert FailedPoint.load("point").inputs["t"] == 1
     assert run.main([*words, "--replay", "point"]) == 1
     assert norms in capsys.readouterr().err
 
