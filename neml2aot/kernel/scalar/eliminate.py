@@ -145,8 +145,9 @@ class Elimination:
         if len(keys) > most:
             raise TooCostly
         g, rows, left = self.g, self.rows, sorted(keys)
-        # Equations come in different units, so an entry counts by its share of its row.
-        sizes = {i: g.total(g("abs", entry) for entry in rows[i].values()) for i in left}
+        # Equations come in different units, so an entry counts by its share of its row. Columns
+        # beyond the block are in yet other units, and have no say.
+        sizes = {i: g.total(g("abs", rows[i].get(j, ZERO)) for j in left) for i in left}
         while left:
             k = left.pop(0)
             for i in [i for i in left if rows[i].get(k)]:
