@@ -155,10 +155,23 @@ class _Bracket:
         # direction. Halfway there, the direction is nearly that of the root.
         inside = {node for node in g.reachable([self.excess]) if g.nodes[node].args}
         direct = set(g.reachable(slopes, inside))
-        if any(len(u[part]) > 1 and direct.issuperset(u[part]) for part in parts(tensors)):
-            sums = (g("add", *pair) for pair in zip(trial, guess, strict=True))
-            guess, _ = along_flow_at([g("mul", g.const(0.5), x) for x in sums])
-        return guess, square
+        recalled = [x for x in parts(tensors) if len(u[x]) > 1 and direct.issuperset(u[x])]
+        if not recalled:
+            return guess, square
+        half = g.const(0.5)
+        better, _ = along_flow_at(
+            [g("mul", half, g("add", *x)) for x in zip(trial, guess, strict=True)]
+        )
+
+        def distance(other: list[int], part: slice) -> int:
+            return g.total(
+                g("abs", g("sub", *x)) for x in zip(better[part], other[part], strict=True)
+            )
+
+        # If the two disagree, the step is so long that the tensor saturates, and both are far off.
+        tests = (g("le", distance(guess, x), g("mul", half, distance(trial, x))) for x in recalled)
+        agree = g.total(tests, "and")
+        return [g("select", agree, *x) for x in zip(better, u, strict=True)], square
 
     def _balanced_rate(self, u: list[int], trial: list[int], moves: list[int]) -> int:
         """The rate at the excess x that it leaves, if that falls in proportion from the trial's:

@@ -100,6 +100,8 @@ class _Newton:
         share = max(solver.rel_tol, 128 * self.roundoff)
         self.goal = (share * self.first).clamp(min=solver.abs_tol)
         self.late, self.ceiling = torch.zeros_like(active), torch.zeros_like(guess)
+        # A late point keeps a full step that leaves its residual below this, whatever its merit.
+        self.allowed = torch.zeros_like(self.first)
         self.trials, self.cutback, self.decrease = 1, 2.0, 1e-3
         if isinstance(solver, NewtonWithLineSearch):
             self.trials = solver.max_linesearch_iterations - 1
@@ -114,6 +116,9 @@ class _Newton:
             norm, is_overdue = _norm(system.r), iteration >= min(PATIENCE, solver.max_its // 2)
             entering = self.active & ~self.late & (stuck | ~norm.isfinite() | is_overdue)
             if entering.any():
+                # Full steps that were working go on, through valleys where a search would crawl.
+                was_working = entering & (norm < before) & (self.trials <= 1)
+                self.allowed = torch.where(was_working, norm, self.allowed)
                 self._take_care(entering, goes_on=stuck | (norm < before) | (self.trials > 1))
             norms.append(_norm(system.r))
             if solver.verbose and self.active.any():
@@ -180,22 +185,23 @@ class _Newton:
         residuals, each over the size of its terms."""
         system, weights = self.system, (1 / self.equations.rows.sizes(noise)).nan_to_num(0, 0)
 
-        def tried(alpha: Tensor) -> tuple[Tensor, Tensor]:
-            found = weights * system.residual(system.u + alpha.unsqueeze(-1) * du)
-            return found.square().sum(-1), (found * (weights * r)).sum(-1)
+        def residual_at(alpha: Tensor) -> Tensor:
+            return system.residual(system.u + alpha.unsqueeze(-1) * du)
 
         def is_enough(merit: Tensor) -> Tensor:
             return merit <= start - self.decrease * alpha * start + QUIET_MERIT
 
         alpha, start = torch.ones_like(self.first), (weights * r).square().sum(-1)
-        best = tried(alpha)[0]
-        shorten = points & ~is_enough(best)
-        lengthen = points & ~shorten & (best > 0.04 * start + QUIET_MERIT)
+        found, self.allowed = residual_at(alpha), self.allowed / 2
+        best = (weights * found).square().sum(-1)
+        shorten = points & ~is_enough(best) & ~(_norm(found) < self.allowed)
+        lengthen = points & is_enough(best) & (best > 0.04 * start + QUIET_MERIT)
         for _ in range(1, self.trials if self.trials > 1 else TRIALS):
             if not (shorten | lengthen).any():
                 break
             other = torch.where(shorten, alpha / self.cutback, 2 * alpha)
-            merit, alignment = tried(torch.where(shorten | lengthen, other, alpha))
+            found = weights * residual_at(torch.where(shorten | lengthen, other, alpha))
+            merit, alignment = found.square().sum(-1), (found * (weights * r)).sum(-1)
             lengthen = lengthen & (merit < best) & (alignment > 0)
             alpha, best = torch.where(shorten | lengthen, other, alpha), merit
             shorten = shorten & ~is_enough(merit)

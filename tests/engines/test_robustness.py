@@ -16,6 +16,6 @@ def test_random_point_gives_a_root_or_is_reported(material, tmp_path):
     outputs, succeeded = sweep.run_kernel(path, inputs)
     failed, wrong, _ = sweep.count_outcomes(path, inputs, outputs, succeeded)
     assert wrong == 0
-    assert failed / 2000 < 0.005
+    assert failed <= (0 if material in ("j2_plasticity", "chaboche") else 6)
     for value in outputs.values():
         assert torch.equal(value.reshape(2000, -1).isfinite().all(-1), succeeded)

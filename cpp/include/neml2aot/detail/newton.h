@@ -41,6 +41,8 @@ struct Newton {
   Mask active, late = except(active, active);
   // The squared norm of r, and what it was a step ago.
   V r2 = system.residual(active), before = r2;
+  // A late point keeps a full step that leaves r2 below this, whatever the merit says.
+  V allowed = all(0);
 
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
   NEML2AOT_INLINE static V larger(const V& a, const V& b) { return select(less(a, b), b, a); }
@@ -117,6 +119,9 @@ struct Newton {
   /// terms at the guess, or any residual would pass once the unknowns had run away.
   NEML2AOT_INLINE void take_care(const Mask& points, const Mask& stuck) {
     const Mask goes_on = o.max_trials > 1 ? points : both(points, either(stuck, less(r2, before)));
+    // Full steps that were working may go on, through valleys in which a search would crawl.
+    if (o.max_trials <= 1)
+      allowed = select(both(points, less(r2, before)), r2, allowed);
     system.exchange(points);
     system.residual(points);
     system.cap(all(1 / std::sqrt(o.roundoff)) * system.bound(points), points);
@@ -136,9 +141,10 @@ struct Newton {
     if (!any(searching))
       return;
     V alpha = all(1), best = system.merit();
-    Mask shorten = except(searching, is_enough(best, alpha, start));
-    Mask lengthen =
-        both(except(searching, shorten), less(all(0.04) * start + all(quiet_merit), best));
+    allowed = all(0.25) * allowed;
+    const Mask falls = is_enough(best, alpha, start);
+    Mask shorten = except(searching, either(falls, less(r2, allowed)));
+    Mask lengthen = both(both(searching, falls), less(all(0.04) * start + all(quiet_merit), best));
     for (int trial = 1; trial < (o.max_trials > 1 ? o.max_trials : trials); ++trial) {
       const Mask trying = either(shorten, lengthen);
       if (!any(trying))
