@@ -1,4 +1,5 @@
 import os
+import signal
 import warnings
 
 import pytest
@@ -21,3 +22,11 @@ def _shared_cache(tmp_path_factory):
     root = tmp_path_factory.getbasetemp()
     shared = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     os.environ.setdefault("NEML2AOT_CACHE", str(shared / "cache"))
+
+
+@pytest.fixture
+def interruptible():
+    """A run that was started in the background inherits a SIGINT that is ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

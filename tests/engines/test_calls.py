@@ -241,6 +241,7 @@ def test_copy_has_parameters_of_its_own(model, twin_of):
     assert module_twin.get_parameter(E) == 1000 and module.get_parameter(E).grad is None
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_interrupt_within_a_graph_stays_an_interrupt(artifact, engine, monkeypatch):
     if engine == "kernel":
         pytest.skip("a kernel runs no Python")

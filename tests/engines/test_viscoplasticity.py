@@ -122,8 +122,12 @@ def test_solver_settings_take_effect_and_are_checked(model, inputs):
     with pytest.raises(ConvergenceError, match=r"2 of 4 points.*point 2.*0 iterations") as caught:
         model.forward(inputs)
     assert caught.value.recoverable
+    # No tolerance on the residual lets a guess pass for a root.
     model.set_solver_config(abs_tol=1e3)
-    assert torch.equal(model.forward(inputs)["plastic_strain"], inputs["plastic_strain~1"])
+    with pytest.raises(ConvergenceError, match="2 of 4 points"):
+        model.forward(inputs)
+    model.set_solver_config(max_its=25)
+    assert (model.forward(inputs)["plastic_strain"] != inputs["plastic_strain~1"])[2:].any(-1).all()
     for wrong in ({"atol": -1}, {"rtol": float("nan")}, {"ls_type": "ARMIJO"}, {"tolerance": 1}):
         with pytest.raises(InputError, match=next(iter(wrong))):
             model.set_solver_config(**wrong)

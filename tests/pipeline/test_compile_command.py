@@ -242,5 +242,5 @@ def test_a_kernel_that_unrolls_many_sites_says_why(tmp_path, monkeypatch):
     monkeypatch.setitem(REGISTRY, "Mirror", Mirror)
     (tmp_path / "in.i").write_text("[Models]\n[mirror]\ntype = Mirror\n[]\n[]\n")
     (note,) = notes(tmp_path / "in.i", 8)
-    assert re.search("unrolls its 8 sites .*: .*sites", note)
+    assert re.search("unrolled.* its 8 sites: .*sites", note)
     assert not notes(tmp_path / "in.i", 7) and not notes(ELASTICITY, 8)

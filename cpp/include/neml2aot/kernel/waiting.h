@@ -7,7 +7,7 @@
 
 namespace neml2aot::detail {
 
-/// It copies what they were given, since a caller may update in place. There is room for two
+/// It copies what they were given, which is cheaper than gathering it again. There is room for two
 /// packs, as the points of one may come when another is almost full.
 struct Waiting {
   const V* w;
