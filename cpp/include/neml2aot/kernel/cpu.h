@@ -39,12 +39,10 @@ extern "C" void neml2aot_run_alone(const Job* job, Outcome* outcome);
 template <class Mode>
 constexpr bool is_usual = Mode::mode == NEML2AOT_FORWARD || Mode::mode == NEML2AOT_JACOBIAN;
 
-/// So few points are quicker one by one than as a pack.
+/// So few points are quicker one by one than as a pack. Two that flow are already slower.
 #if defined(NEML2AOT_HAS_LONE) && !defined(NEML2AOT_LONE)
 template <class Mode>
-constexpr int few = !is_usual<Mode> ? 0
-                    : lanes < 8     ? 1
-                                    : 2;
+constexpr int few = is_usual<Mode> ? 1 : 0;
 #else
 template <class Mode>
 constexpr int few = 0;
