@@ -69,7 +69,7 @@ def test_every_case(route):
     ("case", "route", "volume_fraction"),
     [
         ("growth-nucleation-scaled", "eager", 0.0515085696438645),
-        ("growth-only-scaled", "kernel", 0.005080268426836071),
+        pytest.param("growth-only-scaled", "kernel", 0.005080268426836071, marks=pytest.mark.slow),
         pytest.param("growth-only-scaled", "eager", 0.005080268426836071, marks=pytest.mark.slow),
     ],
 )

@@ -205,7 +205,9 @@ def errors(found, reference):
             yield step, key, difference, wanted.norm(dim=-1)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x == "polycrystal" else x for x in MODELS]
+)
 def test_results_do_not_depend_on_the_units(name, tmp_path):
     source, kernel = built(name, tmp_path)
     reference = on_kernel(name, kernel)
