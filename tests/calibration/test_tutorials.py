@@ -64,4 +64,4 @@ def test_drivers(tmp_path):
 
 def test_inspecting(tmp_path):
     printed = follow("inspecting.md", tmp_path)
-    assert re.search(r"failed\n.*iteration 6:[^\n]*\nThe eager model gives", printed, re.DOTALL)
+    assert re.search(r"failed\n.*iteration 3:[^\n]*\nThe eager model gives", printed, re.DOTALL)
