@@ -9,9 +9,12 @@ from support import ROOT
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"compat"},
     {"compiler"},
     {"artifact"},
+    {"hosts"},
     {"backends"},
+    {"transforms"},
     {"export", "kernel"},
     {"loading"},
     {"aoti"},
