@@ -10,6 +10,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"compat"},
+    {"fitting"},
     {"compiler"},
     {"artifact"},
     {"hosts"},
