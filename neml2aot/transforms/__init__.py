@@ -1,0 +1,1 @@
+"""Functions from a `Program` to another, which change the physics for every back end at once."""
