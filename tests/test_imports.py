@@ -7,9 +7,9 @@ from support import ROOT
 
 # From the top. A module may import its own layer and any below it.
 LAYERS = [
+    {"compat"},
     {"__main__"},
     {"cli"},
-    {"compat"},
     {"fitting"},
     {"compiler"},
     {"artifact"},
