@@ -29,17 +29,21 @@ int guarded(neml2aot_error* error, Body body) noexcept {
   }
 }
 
+[[noreturn, gnu::cold]] void refuse(const char* name, const char* fault) {
+  bad_argument(name + std::string(fault));
+}
+
 template <class T>
 T* given(T* pointer, const char* name) {
   if (!pointer)
-    bad_argument(std::string(name) + " is a null pointer");
+    refuse(name, " is a null pointer");
   return pointer;
 }
 
 template <class T>
 const T& sized(const T* pointer, const char* name) {
   if (given(pointer, name)->struct_size != sizeof(T))
-    bad_argument(std::string(name) + "->struct_size must be the size of its struct");
+    refuse(name, "->struct_size must be the size of its struct");
   return *pointer;
 }
 

@@ -13,7 +13,10 @@ public:
   virtual bool has_mode(int32_t mode) const = 0;
   /// The fewest points worth a thread of their own; 0 if the engine spreads its own work.
   virtual int64_t grain() const = 0;
-  virtual detail::Outcome run(detail::Job job) const = 0;
+  /// It may change the job. A copy would cost a lone point a tenth of its time.
+  virtual detail::Outcome consume(detail::Job& job) const = 0;
+
+  detail::Outcome run(detail::Job job) const { return consume(job); }
 };
 
 /// `files` holds the checked bytes of the build's files.

@@ -17,6 +17,9 @@ namespace {
 
 enum Rules { may_be_null = 1, written = 2 };
 
+// From here on, the work around the engine's is not felt.
+constexpr int64_t many_points = 256;
+
 void check_count(const char* what, const neml2aot_buffers& given, size_t expected) {
   if (given.count != int64_t(expected) || (expected && !given.items))
     bad_argument("the call needs " + std::to_string(expected) + " " + what + ", but has " +
@@ -116,10 +119,7 @@ void merge_parameters(const neml2aot_model& model, const neml2aot_call& call,
     if (stored != 1 && stored != call.points)
       bad_argument(in_quotes(v.name) + " has values for " + std::to_string(stored) +
                    " points, but the call has " + std::to_string(call.points));
-    const void* data = v.values.data();
-    if (model.single_precision())
-      data = model.narrowed_parameters[i].data();
-    merged.push_back((stored == 1 ? shared : per_point)(data, v.size));
+    merged.push_back(model.plain.stored[i]);
   }
 }
 
@@ -153,8 +153,8 @@ Outcome run_threaded(const neml2aot_model& model, const Job& job, int64_t thread
 
 /// Where all blocks are constant, the first point gives them, and the rest need only their outputs.
 void take_constant_blocks(const neml2aot_model& model, const neml2aot_buffers& blocks, Job& job) {
-  if ((job.mode != NEML2AOT_JACOBIAN && job.mode != NEML2AOT_PARAM_JACOBIAN) || job.end < 256 ||
-      !model.engine->grain() ||
+  if ((job.mode != NEML2AOT_JACOBIAN && job.mode != NEML2AOT_PARAM_JACOBIAN) ||
+      job.end < many_points || !model.engine->grain() ||
       std::any_of(
           blocks.items, blocks.items + blocks.count,
           [](auto& block) { return block.data && block.point_stride; }))
@@ -194,29 +194,87 @@ std::string explain(const neml2aot_model& model, Job job, const Outcome& outcome
   return text;
 }
 
-} // namespace
+Job job_of(const neml2aot_model& model, const neml2aot_call& call,
+           const neml2aot_buffer* parameters) {
+  return {call.mode,        0,
+          call.points,      call.inputs.items,
+          parameters,       call.outputs.items,
+          call.seeds.items, call.results.items,
+          call.status,      model.solvers.data(),
+          nullptr,          nullptr,
+          call.stream};
+}
 
-void neml2aot_model::evaluate(const neml2aot_call& call) const {
-  check_mode(*this, call.mode);
+[[noreturn, gnu::cold]] void fail(const neml2aot_model& model, const Job& job,
+                                  const Outcome& outcome) {
+  throw Exception(NEML2AOT_POINTS_FAILED, explain(model, job, outcome));
+}
+
+[[gnu::noinline]] void evaluate_any(const neml2aot_model& model, const neml2aot_call& call) {
+  check_mode(model, call.mode);
   if (call.points < 0)
     bad_argument("the number of points is negative");
   if (call.points == 0)
     return;
   thread_local std::vector<neml2aot_buffer> parameters; // so that a call allocates nothing
-  merge_parameters(*this, call, parameters);
-  check_buffers(*this, call, std::none_of(parameters.begin(), parameters.end(), [](auto& buffer) {
-    return buffer.point_stride;
-  }));
+  merge_parameters(model, call, parameters);
+  check_buffers(model, call, std::none_of(parameters.begin(), parameters.end(), [](auto& buffer) {
+                  return buffer.point_stride;
+                }));
   if (call.mode >= NEML2AOT_JVP)
-    check_pairs(*this, call);
-  Job job{call.mode,         0,
-          call.points,       call.inputs.items,
-          parameters.data(), call.outputs.items,
-          call.seeds.items,  call.results.items,
-          call.status,       solvers.data(),
-          nullptr,           nullptr,
-          call.stream};
-  take_constant_blocks(*this, call.results, job);
-  if (const Outcome outcome = run_threaded(*this, job, call.threads); outcome.failures)
-    throw Exception(NEML2AOT_POINTS_FAILED, explain(*this, job, outcome));
+    check_pairs(model, call);
+  Job job = job_of(model, call, parameters.data());
+  take_constant_blocks(model, call.results, job);
+  if (const Outcome outcome = run_threaded(model, job, call.threads); outcome.failures)
+    fail(model, job, outcome);
+}
+
+/// Whether `check_count` and `check_each` would find nothing, with no block shared by the points.
+template <int rules>
+NEML2AOT_INLINE bool fits(const neml2aot_buffers& given, const std::vector<int64_t>& sizes,
+                          int64_t points) {
+  const neml2aot_buffer* buffer = given.items;
+  if (given.count != int64_t(sizes.size()) || !buffer)
+    return false;
+  for (const int64_t size : sizes) {
+    const auto& [data, found, point_stride, component_stride] = *buffer++;
+    if (__builtin_expect(!data, false) && (rules & may_be_null))
+      continue;
+    if (__builtin_expect(!data || found != size, false))
+      return false;
+    if ((rules & written) && __builtin_expect(!point_stride, false) && points > 1)
+      return false;
+    if ((rules & written) && __builtin_expect(!component_stride, false) && size > 1)
+      return false;
+  }
+  return true;
+}
+
+/// Whether the call can go to the engine as it is. A solver makes millions of these, and each must
+/// cost less than an elastic point. Any doubt leaves it to `evaluate_any`, which finds the words.
+NEML2AOT_INLINE bool is_plain(const neml2aot_model& model, const neml2aot_call& call) {
+  const auto& [modes, sizes, stored, stored_are_shared] = model.plain;
+  const int64_t points = call.points;
+  if (uint32_t(call.mode) > NEML2AOT_PARAM_JACOBIAN || !(modes >> call.mode & 1) || points < 1 ||
+      points >= many_points || (call.threads > 1 && points > 1))
+    return false;
+  if (call.parameters.count ? !fits<0>(call.parameters, sizes[NEML2AOT_PARAMETERS], points)
+                            : !stored_are_shared)
+    return false;
+  const int blocks = NEML2AOT_INPUT_BLOCKS + call.mode - NEML2AOT_JACOBIAN;
+  return fits<0>(call.inputs, sizes[NEML2AOT_INPUTS], points) &&
+         fits<written>(call.outputs, sizes[NEML2AOT_OUTPUTS], points) &&
+         (call.mode == NEML2AOT_FORWARD ||
+          fits<written | may_be_null>(call.results, sizes[blocks], points));
+}
+
+} // namespace
+
+void neml2aot_model::evaluate(const neml2aot_call& call) const {
+  if (!is_plain(*this, call))
+    return evaluate_any(*this, call);
+  const auto* parameters = call.parameters.count ? call.parameters.items : plain.stored.data();
+  Job job = job_of(*this, call, parameters);
+  if (const Outcome outcome = engine->consume(job); outcome.failures)
+    fail(*this, job_of(*this, call, parameters), outcome);
 }

@@ -261,7 +261,7 @@ public:
   bool has_mode(int32_t mode) const override { return mode <= NEML2AOT_PARAM_JACOBIAN; }
   int64_t grain() const override { return 0; }
 
-  detail::Outcome run(detail::Job job) const override {
+  detail::Outcome consume(detail::Job& job) const override {
     detail::Outcome outcome{};
     for (const int64_t end = job.end; job.begin < end; job.begin = job.end) {
       job.end = std::min(end, job.begin + graphs_.build.chunk);

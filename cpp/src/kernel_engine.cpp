@@ -19,6 +19,42 @@ int32_t index_of(const std::string& device) {
   return index;
 }
 
+/// A thread's workspace, kept between calls. Kernels never read what they left in it.
+class Scratch {
+public:
+  static void* at_least(int64_t bytes) {
+    const View view = view_;
+    return view.bytes > bytes ? view.data : grown(bytes);
+  }
+
+private:
+  struct alignas(128) Line {
+    char bytes[128];
+  };
+  /// With no destructor it is found by one look-up, and needs no test of first use.
+  struct View {
+    void* data;
+    int64_t bytes;
+  };
+
+  ~Scratch() { view_ = {}; }
+
+  [[gnu::cold, gnu::noinline]] static void* grown(int64_t bytes) {
+    thread_local Scratch own;
+    const int64_t count = bytes / sizeof(Line) + 1;
+    own.lines_.reset(new Line[count]());
+    view_ = {own.lines_.get(), count * int64_t(sizeof(Line))};
+    return view_.data;
+  }
+
+  static inline thread_local View view_{};
+  std::unique_ptr<Line[]> lines_;
+};
+
+[[noreturn, gnu::cold]] void device_failed(const char* message) {
+  throw Exception(NEML2AOT_FAILURE, message);
+}
+
 class KernelEngine : public Engine {
 public:
   KernelEngine(const Build& build, const std::string& device, const std::string& bytes)
@@ -41,20 +77,12 @@ public:
   // Waking a thread can take as long as half a million operations.
   int64_t grain() const override { return on_cpu_ ? 1 + 1000000 / (kernel_->operations + 100) : 0; }
 
-  detail::Outcome run(detail::Job job) const override {
-    struct alignas(128) Line {
-      char bytes[128];
-    };
-    // Kept between calls, so that a call allocates nothing. Kernels never read what they left.
-    thread_local std::vector<Line> scratch;
-    const size_t lines = kernel_->scratch_bytes / sizeof(Line) + 1;
-    if (scratch.size() < lines)
-      scratch.resize(lines);
-    job.scratch = scratch.data();
+  detail::Outcome consume(detail::Job& job) const override {
+    job.scratch = Scratch::at_least(kernel_->scratch_bytes);
     job.device = device_;
     detail::Outcome outcome{};
     if (const char* message = kernel_->run(&job, &outcome))
-      throw Exception(NEML2AOT_FAILURE, message);
+      device_failed(message);
     return outcome;
   }
 

@@ -142,8 +142,27 @@ neml2aot_model::neml2aot_model(const fs::path& path, const neml2aot_options& opt
   for (const Segment& segment : metadata.segments)
     solvers.push_back(segment.solver ? segment.solver->resolve(single_precision())
                                      : detail::SolverOptions{});
-  for (const Variable& parameter : list(NEML2AOT_PARAMETERS))
-    narrowed_parameters.emplace_back(parameter.values.begin(), parameter.values.end());
+  refresh();
+}
+
+void neml2aot_model::refresh() {
+  plain = {};
+  for (const int mode : {NEML2AOT_FORWARD, NEML2AOT_JACOBIAN, NEML2AOT_PARAM_JACOBIAN})
+    if (engine->has_mode(mode) && (mode == NEML2AOT_FORWARD ||
+                                   !list(NEML2AOT_INPUT_BLOCKS + mode - NEML2AOT_JACOBIAN).empty()))
+      plain.modes |= 1u << mode;
+  for (int which = 0; which <= NEML2AOT_PARAMETER_BLOCKS; ++which)
+    for (const Variable& variable : list(which))
+      plain.sizes[which].push_back(variable.size);
+  narrowed_parameters.clear();
+  for (const Variable& v : list(NEML2AOT_PARAMETERS)) {
+    const void* data = v.values.data();
+    if (single_precision())
+      data = narrowed_parameters.emplace_back(v.values.begin(), v.values.end()).data();
+    const bool is_shared = int64_t(v.values.size()) == v.size;
+    plain.stored.push_back((is_shared ? shared : per_point)(data, v.size));
+    plain.stored_are_shared &= is_shared;
+  }
 }
 
 std::unique_ptr<neml2aot_model> neml2aot_model::load(const fs::path& path,
@@ -179,12 +198,11 @@ int32_t neml2aot_model::find(int32_t which, const std::string& name) const {
 }
 
 void neml2aot_model::set_parameter(const std::string& name, const double* values, int64_t count) {
-  const int32_t index = find(NEML2AOT_PARAMETERS, name);
-  Variable& parameter = metadata.lists[NEML2AOT_PARAMETERS][index];
+  Variable& parameter = metadata.lists[NEML2AOT_PARAMETERS][find(NEML2AOT_PARAMETERS, name)];
   check_values(parameter, values, count);
   parameter.values = std::vector<double>(values, values + count);
   parameter.batch_shape.assign(count > parameter.size, count / parameter.size);
-  narrowed_parameters[index].assign(parameter.values.begin(), parameter.values.end());
+  refresh();
 }
 
 void neml2aot_model::load_parameters(const std::string& path) {
@@ -205,8 +223,8 @@ void neml2aot_model::load_parameters(const std::string& path) {
     Variable& own = metadata.lists[NEML2AOT_PARAMETERS][i];
     own.batch_shape = parameters[i].batch_shape;
     own.values = parameters[i].values;
-    narrowed_parameters[i].assign(own.values.begin(), own.values.end());
   }
+  refresh();
 }
 
 void neml2aot_model::set_solver_option(const std::string& name, double value) {

@@ -28,4 +28,16 @@ struct neml2aot_model {
   std::unique_ptr<neml2aot::core::Engine> engine;
   std::vector<neml2aot::detail::SolverOptions> solvers;
   std::vector<std::vector<float>> narrowed_parameters; // for a float32 build
+
+  /// What a plain call needs to know, worked out once.
+  struct Plain {
+    uint32_t modes = 0; // a bit for each that was compiled and needs no seeds
+    std::vector<int64_t> sizes[NEML2AOT_PARAMETER_BLOCKS + 1];
+    std::vector<neml2aot_buffer> stored; // the parameters' values, in the build's dtype
+    bool stored_are_shared = true;
+  } plain;
+
+private:
+  /// Brings `narrowed_parameters` and `plain` up to date with the metadata.
+  void refresh();
 };

@@ -218,7 +218,7 @@ public:
 
   bool has_mode(int32_t mode) const override { return engine_->has_mode(mode); }
   int64_t grain() const override { return engine_->grain(); }
-  detail::Outcome run(detail::Job job) const override { return engine_->run(job); }
+  detail::Outcome consume(detail::Job& job) const override { return engine_->consume(job); }
 
 private:
   template <class Body>
