@@ -22,6 +22,7 @@ class Factory:
         self.document = document
         self._built: dict[tuple[str, str], Any] = {}
         self._building: list[Block] = []
+        self._generated: dict[tuple[str, str], Block] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a model does not carry the results of its drivers along."""
@@ -37,9 +38,17 @@ class Factory:
         return self.document.path.parent / name
 
     def has(self, section: str, name: str) -> bool:
-        return name in self.document.section(section)
+        return name in self.document.section(section) or (section, name) in self._generated
+
+    def add(self, section: str, block: Block) -> None:
+        """Make a block known that another stands for. The document stays as it was written."""
+        if taken := self.document.section(section).get(block.name):
+            raise taken.error(f"has a name that [{block.path}] needs for itself. Rename it.")
+        self._generated[section, block.name] = block
 
     def block(self, section: str, name: str, referrer: Field | Block | None = None) -> Block:
+        if (section, name) in self._generated:
+            return self._generated[section, name]
         blocks = self.document.section(section)
         if name not in blocks:
             message = f"there is no block {name!r} in [{section}]. {suggest(name, blocks)}"
@@ -84,8 +93,10 @@ class Factory:
 
     def _build(self, section: str, block: Block) -> Any:
         paths = [outer.path for outer in self._building]
-        if block.path in paths:
-            cycle = " -> ".join([*paths[paths.index(block.path) :], block.path])
+        if any(outer is block for outer in self._building):
+            cycle = (
+                " -> ".join(dict.fromkeys(paths[paths.index(block.path) :])) + f" -> {block.path}"
+            )
             raise block.error(f"depends on itself, in the cycle {cycle}")
         if len(paths) >= MAX_REFERENCE_DEPTH:
             raise block.error(f"lies more than {MAX_REFERENCE_DEPTH} references deep")

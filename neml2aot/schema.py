@@ -145,6 +145,8 @@ class Component:
     """Anything that a typed block builds. Subclasses list their options in the class body."""
 
     SECTION: ClassVar[str]
+    # Whether blocks may lie inside its block.
+    has_parts: ClassVar[bool] = False
     declarations: ClassVar[dict[str, Declaration]] = {}
     value_type: ClassVar[type[TensorWrapper]]
 
@@ -168,7 +170,7 @@ class Component:
                     f"{field.location}: [{block.path}] {type(self).__name__} has no option "
                     f"{name!r}. {suggest(name, known)}"
                 )
-        if child := next(iter(block.children.values()), None):
+        if not self.has_parts and (child := next(iter(block.children.values()), None)):
             raise child.error(f"lies inside [{block.path}]. Is a closing [] missing?")
         for declaration in self.declarations.values():
             declaration.bind(self)

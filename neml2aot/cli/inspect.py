@@ -6,12 +6,14 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from neml2aot.artifact import Artifact, Json
+from neml2aot.artifact.stub import _render
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.graph import artifact_graph, source_graph, write_graph
 from neml2aot.drivers.results import destination
@@ -19,6 +21,8 @@ from neml2aot.errors import Error, InputError
 from neml2aot.export.load import only_model
 from neml2aot.export.partition import Slots, flatten, split_at_solves
 from neml2aot.export.promote import wrap
+from neml2aot.factory import Factory
+from neml2aot.inputs.document import Block
 from neml2aot.models import Model
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
 
@@ -38,6 +42,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="draw the dependency graph: .dot, or with Graphviz .png, .svg or .pdf",
     )
+    parser.add_argument(
+        "--expand",
+        action="store_true",
+        help="print the file with each InelasticMaterial as the ordinary blocks it stands for",
+    )
     add_input_arguments(parser)
     return parser
 
@@ -47,6 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_intermixed_args(argv)
     if args.model is not None and "=" in args.model:
         args.model, args.overrides = None, [args.model, *args.overrides]
+    if args.expand:
+        if args.json or args.graph or args.model:
+            raise InputError("--expand prints the whole file, so takes no model, --json or --graph")
+        print("\n".join(_expanded(open_input(args.input, args))))
+        return 0
     try:
         report = _inspect(args)
     except (Error, OSError) as error:
@@ -56,6 +70,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     print(json.dumps(report | {"retcode": 0}) if args.json else "\n".join(_lines(report)))
     return 0
+
+
+def _expanded(factory: Factory) -> Iterator[str]:
+    document = factory.document
+    sections = {name: dict(x.children) for name, x in document.root.children.items()}
+    for name, block in document.section("Models").items():
+        if block.words("type") == ["InelasticMaterial"]:
+            del sections["Models"][name]
+            for section, part in factory.get_model(name).ordinary_blocks():
+                sections.setdefault(section, {})[part.name] = part
+    for name, blocks in sections.items():
+        section = document.root.children.get(name, Block(name, document.root.location))
+        yield from _render(replace(section, children=blocks), document)
 
 
 def _inspect(args: argparse.Namespace) -> Json:
@@ -95,6 +122,9 @@ def _describe_source(model: Model) -> Json:
     for leaf, name in parameter_paths(whole).values():
         names = [spelling for spelling, owner in spellings.items() if owner == (leaf, name)]
         flags[id(leaf.parameter(name).data)] = min(names, key=len)
+    places = {key: place for place, key in enumerate(flags)}
+    parameters = sorted(model.named_parameters(), key=lambda x: places.get(id(x[1]), len(places)))
+    baked = {id(x.parameter(n).data) for x in model.modules() for n in getattr(x, "baked", ())}
     parts, _ = flatten(model, {name: name for name in model.input_spec}, Slots())
     return {
         "name": type(model).__name__,
@@ -103,9 +133,9 @@ def _describe_source(model: Model) -> Json:
         "outputs": [_variable(n, x.__name__, declared(n)) for n, x in model.output_spec.items()],
         "parameters": [
             _tensor(name, x) | {"value": x.tolist(), "promote_as": flags.get(id(x))}
-            for name, x in model.named_parameters()
+            for name, x in parameters
         ],
-        "buffers": [_tensor(name, x) for name, x in model.named_buffers()],
+        "buffers": [_tensor(name, x) for name, x in model.named_buffers() if id(x) not in baked],
         "segments": [
             {
                 "kind": "implicit" if run[0].model.solves else "forward",

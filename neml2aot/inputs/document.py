@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -50,6 +50,10 @@ class Field:
     def text(self) -> str:
         """The value with `${}` expanded. Lazy, since an unused block may name what is undefined."""
         return self.raw if self.expand is None else self.expand(self)
+
+    def with_text(self, text: str) -> Field:
+        """Another value, whose errors point at this one."""
+        return replace(self, raw=text, expand=None)
 
     def error(self, message: str) -> InputError:
         block = f"[{self.block_path}] " if self.block_path else ""

@@ -159,7 +159,8 @@ def _walk(block: Block) -> Iterator[Block]:
 
 def _unclosed(block: Block, location: Location) -> InputError:
     # An object that holds other blocks has most likely swallowed its neighbours.
-    suspect = next((x for x in _walk(block) if "type" in x.fields and x.children), None)
+    holders = (x for x in _walk(block) if "type" in x.fields and x.children)
+    suspect = next((x for x in holders if x.fields["type"].raw != "InelasticMaterial"), None)
     if suspect is not None:
         block, location = suspect, suspect.location
     return InputError(f"{location}: [{block.path}] is never closed. Add the missing [].")

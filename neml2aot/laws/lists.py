@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
+from neml2aot.inputs.document import Field
 from neml2aot.models import Leaf, Parameter
 from neml2aot.types import Scalar, TensorWrapper
 
 
 class Table(Parameter):
     """A parameter whose last `axes` batch axes lie within a point, even if its tensor does not say
-    so. A table of Scalars may also be written as a list of numbers.
+    so. A table of Scalars may also be written as a list of numbers, with `;` between rows.
     """
 
     def __init__(
@@ -28,14 +29,21 @@ class Table(Parameter):
         name, field = self.attribute, self.field(leaf)
         if field and self.kind is Scalar and len(field.words()) > 1:
             leaf.arguments[name] = leaf.add_parameter(name, Scalar, "0", self.option)
-            numbers = [field.number(word) for word in field.words()]
-            leaf.register_parameter(name, torch.nn.Parameter(Scalar(numbers).data))
+            leaf.register_parameter(name, torch.nn.Parameter(Scalar(self._numbers(field)).data))
         else:
             super().bind(leaf)
         if name not in leaf.wired:
             value = leaf.parameter(name)
             rank = max(value.sub_batch_ndim, min(self.axes, len(value.batch_shape)))
             leaf.parameter_layouts[name] = (self.kind, rank)
+
+    def _numbers(self, field: Field) -> list[Any]:
+        if self.axes == 1:
+            return [field.number(word) for word in field.words()]
+        rows = [[field.number(word) for word in row] for row in field.rows() if row]
+        if len(lengths := {len(row) for row in rows}) > 1:
+            raise field.error(f"has rows of {min(lengths)} and of {max(lengths)} values")
+        return rows
 
 
 def check_count(leaf: Leaf, option: str, reference: str, *, shared: bool = False) -> None:

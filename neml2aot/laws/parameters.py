@@ -5,8 +5,8 @@ from __future__ import annotations
 from neml2aot.laws.lists import Table
 from neml2aot.models import Input, Leaf, Output, Parameter
 from neml2aot.schema import Option, Variant, register, variants
-from neml2aot.types import KINDS, SR2, Scalar, Vec, exp
-from neml2aot.types.interpolation import bilinear_interpolation, linear_interpolation
+from neml2aot.types import KINDS, SR2, Scalar, Vec, clamp, exp
+from neml2aot.types.interpolation import as_table, bilinear_interpolation, linear_interpolation
 
 
 @variants("{}ConstantParameter", *KINDS.values())
@@ -74,9 +74,22 @@ def _check_table(leaf: Leaf, *abscissae: str) -> None:
                 raise leaf.error(message, "ordinate")
 
 
+class _Interpolation(Leaf):
+    extrapolate = Option(
+        bool, doc="Extend the end pieces beyond the table, or else hold its ends", default=True
+    )
+
+    def within(self, x: Scalar, knots: Scalar) -> Scalar:
+        if self.extrapolate:
+            return x
+        table = as_table(knots)
+        first, last = (Scalar.wrap(table.data[..., i], table.sub_batch_ndim - 1) for i in (0, -1))
+        return clamp(x, first, last)
+
+
 @register
-class ScalarLinearInterpolation(Leaf):
-    """A piecewise linear function given by a table. The end pieces extend beyond it."""
+class ScalarLinearInterpolation(_Interpolation):
+    """A piecewise linear function given by a table."""
 
     x = Input(Scalar, "argument", "Where to read the table")
     y = Output(Scalar, "output", "The value there, named after the block", default="{block}")
@@ -87,12 +100,12 @@ class ScalarLinearInterpolation(Leaf):
         _check_table(self, "abscissa")
 
     def forward(self, x: Scalar, abscissa: Scalar, ordinate: Scalar) -> Scalar:
-        return linear_interpolation(x, abscissa, ordinate)
+        return linear_interpolation(self.within(x, abscissa), abscissa, ordinate)
 
 
 @variants("{}BilinearInterpolation", Scalar, Vec, SR2)
-class BilinearInterpolation(Leaf):
-    """A piecewise bilinear function on a grid. The outer cells extend beyond it."""
+class BilinearInterpolation(_Interpolation):
+    """A piecewise bilinear function on a grid."""
 
     x1 = Input(Scalar, "argument1", "Position along the grid's first axis")
     x2 = Input(Scalar, "argument2", "Position along its second axis")
@@ -107,4 +120,5 @@ class BilinearInterpolation(Leaf):
     def forward(
         self, x1: Scalar, x2: Scalar, abscissa1: Scalar, abscissa2: Scalar, ordinate: Variant
     ) -> Variant:
+        x1, x2 = self.within(x1, abscissa1), self.within(x2, abscissa2)
         return bilinear_interpolation(x1, x2, abscissa1, abscissa2, ordinate)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 from neml2aot.laws.elasticity import ElasticConstants, lame
+from neml2aot.laws.lists import total
+from neml2aot.laws.ranges import Positive
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
 from neml2aot.schema import register
-from neml2aot.types import EPS, SR2, Scalar, cosh, dev, macaulay, norm, tr
+from neml2aot.types import EPS, SR2, Scalar, cosh, dev, macaulay, norm, sinh, tr
 
 
 @register
@@ -23,7 +25,11 @@ class IsotropicMandelStress(Leaf):
 
 @register
 class YieldFunction(Leaf):
-    """f = sqrt(2/3) (s - sy - h)."""
+    """f = sqrt(2/3) (s - sy - h). Mind the factor, which textbooks lack: the flow rate is then
+    sqrt(3/2) times the rate of equivalent plastic strain. So Norton's K and n become
+    reference_stress = K (2/3)^((n + 1) / (2 n)), and Chaboche's gamma becomes g = sqrt(2/3) gamma.
+    Overstress and InelasticMaterial take textbook constants as they are.
+    """
 
     s = Input(Scalar, "effective_stress", "The measure of stress, s")
     h = Input(Scalar, "isotropic_hardening", "The growth h of the yield stress", optional=True)
@@ -32,6 +38,19 @@ class YieldFunction(Leaf):
 
     def forward(self, s: Scalar, h: Scalar | None, sy: Scalar) -> Scalar:
         return math.sqrt(2 / 3) * (s - sy if h is None else s - sy - h)
+
+
+@register
+class Overstress(Leaf):
+    """The textbook yield function, f = s - yield_stress - the sum of the hardenings h."""
+
+    s = Input(Scalar, "effective_stress", "The measure of stress, s")
+    h = Input(Scalar, "isotropic_hardening", "Any number of terms h", optional=True, many=True)
+    f = Output(Scalar, "yield_function", "f, which is negative in the elastic range")
+    yield_stress = Positive("The yield stress before hardening", default=0, or_zero=True)
+
+    def forward(self, s: Scalar, h: list[Scalar], yield_stress: Scalar) -> Scalar:
+        return s - total([yield_stress, *h])
 
 
 @register
@@ -92,7 +111,9 @@ class OlevskySinteringStress(Leaf):
 
 @register
 class PerzynaPlasticFlowRate(Leaf):
-    """The overstress flow rate, (max(f, 0) / eta)^n."""
+    """The overstress flow rate, (max(f, 0) / eta)^n. With the f of a YieldFunction, eta is not
+    the textbook's K, but K (2/3)^((n + 1) / (2 n)).
+    """
 
     f = Input(Scalar, "yield_function", "The overstress f")
     flow_rate = Output(Scalar, doc="The rate of the plastic multiplier")
@@ -101,6 +122,34 @@ class PerzynaPlasticFlowRate(Leaf):
 
     def forward(self, f: Scalar, eta: Scalar, n: Scalar) -> Scalar:
         return (macaulay(f) / eta) ** n
+
+
+class _RateLaw(Leaf):
+    f = Input(Scalar, "yield_function", "The overstress f")
+    flow_rate = Output(Scalar, doc="The rate of the plastic multiplier")
+    K = Positive("The drag stress")
+
+
+@register
+class NortonFlowRate(_RateLaw):
+    """A (max(f, 0) / K)^n."""
+
+    n = Positive("The power of the overstress")
+    A = Positive("The rate at f = K", default=1, or_zero=True)
+
+    def forward(self, f: Scalar, K: Scalar, n: Scalar, A: Scalar) -> Scalar:
+        return A * (macaulay(f) / K) ** n
+
+
+@register
+class HyperbolicSineFlowRate(_RateLaw):
+    """Garofalo's law, A sinh(max(f, 0) / K)^n."""
+
+    n = Positive("The power of the sine", default=1)
+    A = Positive("The rate at which the sine is 1", default=1, or_zero=True)
+
+    def forward(self, f: Scalar, K: Scalar, n: Scalar, A: Scalar) -> Scalar:
+        return A * sinh(macaulay(f) / K) ** n
 
 
 @register

@@ -26,9 +26,9 @@ class ComposedModel(Model):
     )
 
     def setup(self) -> None:
-        field = self.block.fields["models"]
         if not self.names:
-            raise field.error("needs at least one model")
+            raise self.error("needs at least one model", "models")
+        field = self.block.fields.get("models")
         members = [self.factory.get("Models", name, field) for name in dict.fromkeys(self.names)]
         seen = set(members)
         for member in members:

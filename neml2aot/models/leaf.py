@@ -145,6 +145,7 @@ class Leaf(Model):
         # Each parameter's type and sub-batch rank, and the variable that feeds it if it is wired.
         self.parameter_layouts: dict[str, tuple[Kind, int]] = {}
         self.wired: dict[str, str] = {}
+        self.baked: set[str] = set()
         super().__init__(block, factory)
 
     def add_input(self, variable: str, kind: Kind) -> Key:
@@ -180,6 +181,12 @@ class Leaf(Model):
         self.parameter_layouts.pop(name, None)
         self._parameters.pop(name, None)
         self._buffers.pop(name, None)
+
+    def bake(self, name: str) -> None:
+        """Make a parameter a fixed part of the law, which cannot be promoted or fitted."""
+        self.baked.add(name)
+        self._buffers[name] = self.parameter(name).data.detach()
+        del self._parameters[name]
 
     def parameter(self, name: str) -> TensorWrapper:
         """The value of a parameter that is not wired."""

@@ -18,9 +18,14 @@ Owner = tuple["Leaf", str]
 
 
 def _walk(model: Any, prefix: str = "", guesses: bool = False) -> Iterator[tuple[str, Owner, bool]]:
-    """Each path to each parameter, and whether it runs through a predictor."""
+    """Each path to each parameter, and whether it runs through a predictor. A block that stands
+    for others has `constants`, its own names for their parameters."""
+    for name, (leaf, attribute) in getattr(model, "constants", {}).items():
+        if attribute in leaf.parameter_layouts:
+            yield prefix + name, (leaf, attribute), guesses
     for name in getattr(model, "parameter_layouts", ()):
-        yield prefix + name, (model, name), guesses
+        if name not in model.baked:
+            yield prefix + name, (model, name), guesses
     for step, child in model._modules.items():
         is_predictor = getattr(model, "solves", False) and step == "predictor"
         yield from _walk(child, f"{prefix}{step}.", guesses or is_predictor)
@@ -39,6 +44,9 @@ def parameter_spellings(model: Model) -> dict[str, Owner]:
     short = defaultdict(list)
     for leaf, name in parameter_paths(model).values():
         short[f"{leaf.block.name}.{name}"].append((leaf, name))
+    for part in model.modules():
+        for name, owner in getattr(part, "constants", {}).items():
+            short[f"{part.block.name}.{name}"].append(owner)
     paths = {path: owner for path, owner, _ in _walk(model)}
     return {name: owners[0] for name, owners in short.items() if len(owners) == 1} | paths
 

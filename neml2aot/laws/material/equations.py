@@ -1,0 +1,234 @@
+"""The equations of an InelasticMaterial, as ordinary blocks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from neml2aot.inputs.document import Field, parse_number
+from neml2aot.laws.material.expansion import Expansion
+from neml2aot.laws.material.parts import Part, read_part, variables
+from neml2aot.laws.material.tables import read_curve, rising, shared_temperatures, words
+from neml2aot.laws.ranges import together
+from neml2aot.types import SR2
+
+_P = "equivalent_plastic_strain"
+# The open range of each constant of Hooke's law.
+_ELASTIC = {"E": (0, math.inf), "nu": (-1, 0.5)}
+
+
+def write_material(material: Any, x: Expansion) -> tuple[list[str], list[str]]:
+    """The material's own members, and the variables that it returns although they read them."""
+    parts = [read_part(block) for block in material.block.children.values()]
+    writer = _Writer(material, x, parts)
+    flows = "yield_stress" in material.block.fields or any(p.role != "elasticity" for p in parts)
+    elastic = writer.elasticity(flows)
+    if not flows:
+        return elastic, []
+    update = writer.update(elastic)
+    return [update, *elastic, *writer.reported], [_P, "plastic_strain", *writer.back_strains]
+
+
+@dataclass
+class _Writer:
+    material: Any
+    x: Expansion
+    parts: list[Part]
+    # The blocks of the residual, and those that run again after the solve.
+    equations: list[str] = field(default_factory=list)
+    reported: list[str] = field(default_factory=list)
+    back_strains: list[str] = field(default_factory=list)
+
+    def all(self, role: str) -> list[Part]:
+        return [part for part in self.parts if part.role == role]
+
+    def only(self, parts: list[Part], advice: str = "") -> Part | None:
+        if len(parts) > 1:
+            first, second = parts[:2]
+            raise second.block.error(f"is a second {first.role}, after {first.name!r}.{advice}")
+        return parts[0] if parts else None
+
+    def own(self, **options: str) -> dict[str, Field]:
+        """The material's fields, under the options that a law has for them."""
+        fields = self.material.block.fields
+        return {theirs: fields[ours] for theirs, ours in options.items() if ours in fields}
+
+    def law(self, part: Part, law: str, label: str, /, **wiring: str) -> str:
+        reads = variables(law, "INPUT").get("temperature")
+        if reads and reads.default is not None:
+            wiring["temperature"] = self.material.temperature
+        return self.x.law(f"{part.name}_{label}", law, part.block, part.fields(law), **wiring)
+
+    def difference(self, name: str, first: str, others: list[str]) -> str:
+        options = {"from": " ".join([first, *others]), "weights": "1" + " -1" * len(others)}
+        return self.x.add(name, "SR2LinearCombination", **options, to=name)
+
+    def elasticity(self, flows: bool) -> list[str]:
+        material, blocks, inelastic = self.material, [], ["plastic_strain"] * flows
+        if together(material, "alpha", "T0"):
+            constants = self.own(CTE="alpha", reference_temperature="T0")
+            wiring = {"temperature": material.temperature, "eigenstrain": "thermal_strain"}
+            blocks += [
+                self.x.law("expansion", "ThermalEigenstrain", self.x.top, constants, **wiring)
+            ]
+            inelastic += ["thermal_strain"]
+        blocks += [self.difference("elastic_strain", material.strain, inelastic)]
+        wiring = {"strain": "elastic_strain", "stress": material.stress}
+        part, is_isotropic = self.only(self.all("elasticity")), together(material, *_ELASTIC)
+        if part and is_isotropic:
+            raise material.error(f"cannot be given as well as [{part.block.path}]", "E")
+        if part:
+            return [*blocks, self.law(part, part.laws[0], "law", **wiring)]
+        if not is_isotropic:
+            raise material.error("needs 'E' and 'nu', or a part that gives the elasticity")
+        return [*blocks, self.hooke(wiring)]
+
+    def hooke(self, wiring: dict[str, str]) -> str:
+        x, texts = self.x, []
+        for name, (low, high) in _ELASTIC.items():
+            given = x.top.fields[name]
+            curve = read_curve(given, x.grid(x.top))
+            for value in curve.values if curve else [parse_number(given.text.strip())]:
+                if value is not None and not low < value < high:
+                    rule = "be positive" if name == "E" else f"lie between {low} and {high}"
+                    raise given.error(f"must {rule}, but is {value:g}")
+            if not curve:
+                x.try_out("ScalarConstantParameter", x.top, value=given)
+            texts.append(x.tabulate(given, curve, x.top).text.strip())
+        kinds = "YOUNGS_MODULUS POISSONS_RATIO"
+        options = {"coefficients": " ".join(texts), "coefficient_types": kinds}
+        block = x.add("elasticity", "LinearIsotropicElasticity", **options, **wiring)
+        for name in _ELASTIC:
+            x.name(x.top.fields[name], block, name)
+        return block
+
+    def update(self, elastic: list[str]) -> str:
+        """Backward Euler, in which the flow rate is that of the equivalent plastic strain."""
+        x, material, rate_law = self.x, self.material, self.only(self.all("rate law"))
+        self.equations += [*elastic, *self.surface(), self.overstress(rate_law)]
+        self.equations.append(x.add("flow", "AssociativePlasticFlow"))
+        tensors, scalars = ["plastic_strain", *self.back_strains], [_P]
+        for name in tensors:
+            self.step("SR2", name)
+        self.step("Scalar", _P, rate="flow_rate")
+        if rate_law:
+            self.equations.append(self.law(rate_law, rate_law.laws[0], "law"))
+        else:
+            sides = {
+                "a": "yield_function",
+                "b": "flow_rate",
+                "complementarity": "flow_rate_residual",
+            }
+            self.equations.append(x.add("consistency", "MinMapComplementarity", **sides))
+            scalars.append("flow_rate")
+        residual = x.add("equations", "ComposedModel", models=" ".join(self.equations))
+        unknowns = " ".join([tensors[0], *scalars, *tensors[1:]])
+        guessed = {"unknowns_SR2": " ".join(tensors), "unknowns_Scalar": " ".join(scalars)}
+        options: dict[str, Any] = {
+            "equation_system": x.add(
+                "system", "NonlinearSystem", model=residual, unknowns=unknowns
+            ),
+            "predictor": x.add("predictor", "ConstantExtrapolationPredictor", **guessed),
+        } | self.own(solver="solver", max_substepping_level="max_substepping_level")
+        if "solver" not in options:
+            options["solver"] = x.add("newton", "Newton", max_its="50")
+        if material.max_substepping_level:
+            reads = x.factory.get_model(residual).input_spec
+            loads = [name for name in (material.strain, material.temperature) if name in reads]
+            options["incremental_variables"] = " ".join(loads)
+        return x.add("update", "ImplicitUpdate", **options)
+
+    def step(self, kind: str, name: str, **options: str) -> None:
+        law = f"{kind}BackwardEulerTimeIntegration"
+        options |= {"variable": name, "time": self.material.time}
+        self.equations.append(self.x.add(f"step_{name}", law, **options))
+
+    def surface(self) -> list[str]:
+        """The effective stress and the direction of flow, about the sum of the back stresses."""
+        blocks, stress, centres = [], self.material.stress, self.all("back stress")
+        for part in centres:
+            wiring = {"back_stress": part.name, "back_strain": f"{part.name}_strain"}
+            state, rate = part.laws
+            self.reported.append(self.law(part, state, "stress", **wiring))
+            blocks += [self.reported[-1], self.law(part, rate, "rate", **wiring)]
+            self.back_strains.append(wiring["back_strain"])
+        if centres:
+            blocks.append(self.difference("shifted_stress", stress, [x.name for x in centres]))
+            stress = "shifted_stress"
+        criteria = self.all("criterion")
+        potential = next((part for part in criteria if part.name == "potential"), None)
+        advice = " One that gives the direction of flow is named 'potential'."
+        criterion = self.only([part for part in criteria if part is not potential], advice)
+        function = "effective_stress"
+        blocks.append(measure := self.measure(criterion, stress, function))
+        if potential:
+            measure = self.measure(potential, stress, function := "flow_potential")
+        options = {"model": measure, "function": function, "from": stress, "to": "flow_direction"}
+        # Normality does not take in the tables of its model, as a ComposedModel does.
+        if providers := self.x.factory.get_model(measure).providers:
+            blocks += [provider.block.name for provider in providers]
+        return [*blocks, self.x.add("normality", "Normality", **options)]
+
+    def measure(self, part: Part | None, stress: str, name: str) -> str:
+        if part is None or part.type == "Mises":
+            options = {"invariant_type": "VONMISES", "tensor": stress, "invariant": name}
+            return self.x.add(name, "SR2Invariant", **options)
+        (law,) = part.laws
+        (reads,) = (key for key, item in variables(law, "INPUT").items() if item.kind is SR2)
+        return self.law(part, law, "law", **{reads: stress, "effective_stress": name})
+
+    def overstress(self, rate_law: Part | None) -> str:
+        terms, constants = self.all("hardening"), self.own(yield_stress="yield_stress")
+        whole = self.only([part for part in terms if part.is_whole_curve])
+        if whole and constants:
+            raise self.material.error(
+                f"would be counted twice: {whole.type} gives the first yield stress too. "
+                "Leave it out.",
+                "yield_stress",
+            )
+        if not (whole or constants or rate_law):
+            raise self.material.error("needs 'yield_stress', or a rate law")
+        for part in terms:
+            self.equations.append(self.hardening(part, f"{part.name}_hardening", rate_law))
+        names = {"isotropic_hardening": " ".join(f"{part.name}_hardening" for part in terms)}
+        wiring = names if terms else {}
+        return self.x.law("overstress", "Overstress", self.x.top, constants, **wiring)
+
+    def hardening(self, part: Part, name: str, rate_law: Part | None) -> str:
+        if part.type == "Tabular":
+            return self.flow_curve(part, name)
+        wiring = {"isotropic_hardening": name}
+        if part.laws == ("JohnsonCookIsotropicHardening",):
+            if rate := part.block.fields.get("C"):
+                if rate_law:
+                    raise rate.error(f"is a second rate law, beside [{rate_law.block.path}]")
+                wiring["plastic_strain_rate"] = "flow_rate"
+            if "m" in part.block.fields:
+                wiring["temperature"] = self.material.temperature
+        return self.law(part, part.laws[0], "law", **wiring)
+
+    def flow_curve(self, part: Part, name: str) -> str:
+        """The flow stress at some plastic strains, with a row for each temperature."""
+        strains, stresses = (part.block.fields[key] for key in ("plastic_strain", "stress"))
+        knots = rising(strains, strains.words(), "plastic strains")
+        if knots[0] != 0:
+            raise strains.error("must start at 0, where the material first yields")
+        rows = [row for row in stresses.rows() if row]
+        for row in rows or [[]]:
+            if len(row) != len(knots):
+                raise stresses.error(f"has {len(row)} values for {len(knots)} plastic strains")
+            if min(map(stresses.number, row)) < 0:
+                raise stresses.error("cannot be negative")
+        kind, axes = "ScalarLinearInterpolation", {"argument": _P, "abscissa": words(knots)}
+        if len(rows) > 1:
+            grid = shared_temperatures(stresses, self.x.grid(part.block), len(rows), "rows")
+            kind = "ScalarBilinearInterpolation"
+            axes = {"argument1": self.material.temperature, "abscissa1": words(grid)}
+            axes |= {"argument2": _P, "abscissa2": words(knots)}
+        table = {"ordinate": stresses.with_text("; ".join(map(" ".join, rows))), "output": name}
+        block = self.x.add(
+            f"{part.name}_law", kind, part.block, **axes, **table, extrapolate="false"
+        )
+        self.x.name(stresses, block, "ordinate")
+        return block
