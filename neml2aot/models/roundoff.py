@@ -1,7 +1,8 @@
 """Bounds the round-off in a function's result, by following it through each operation.
 
 Only what varies with the argument counts. The rest, such as t - t~1, is the same number at every
-iterate, so it is no noise to Newton's method.
+iterate, so it is no noise to Newton's method. Nor is what `torch.detach` holds fixed, such as
+principal axes, which round-off may turn freely at a double root with no effect on the result.
 """
 
 from __future__ import annotations
@@ -11,12 +12,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 # The error allowed to one operation, in machine epsilons. Vector maths libraries promise four.
 EPSILONS = 4
 
+# Not the method, with which the solver and `vjp` only let go of a graph.
+_DETACHES = (torch.detach, torch.ops.aten.detach.default)
 _PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
 _SUMS = {"sum", "mean"}
 _SAME_ERROR = {"neg", "abs"}
@@ -28,7 +32,7 @@ _MOVES |= {"select_scatter", "slice_scatter", "diagonal_scatter"}
 def with_roundoff(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
     """The function's value, and how far rounding x and each later result could move it."""
     # A mode sees tensors beneath the wrappers of torch.func, so copies mark the way in and out.
-    with _Tracker() as tracker:
+    with _Tracker() as tracker, _Stops(tracker):
         tracker.next_copy = tracker.seed
         y = function(x.clone())
         tracker.next_copy = tracker.error_of
@@ -48,6 +52,7 @@ class _Tracker(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.next_copy: Callable[[Tensor], Tensor] | None = None
+        self.is_stopped = False
         # By id. Each tensor is kept with its error, so that no id is used twice.
         self.errors: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -73,6 +78,8 @@ class _Tracker(TorchDispatchMode):
             copy, self.next_copy = self.next_copy, None
             return copy(args[0])
         result = op(*args, **(kwargs or {}))
+        if self.is_stopped:
+            return result
         varied = [i for i, x in enumerate(args) if any(id(y) in self.errors for y in _items(x))]
         if varied and all(map(_is_real, _items(result))) and not op._schema.is_mutable:
             errors = self._propagate(op, args, kwargs or {}, varied, result)
@@ -111,6 +118,22 @@ class _Tracker(TorchDispatchMode):
                 # A difference needs no table of slopes, and stays finite where a slope does not.
                 terms.append((replacing(i, args[i] + error) - result).abs())
         return sum(terms[1:], terms[0])
+
+
+class _Stops(TorchFunctionMode):
+    """Tells a law's own `detach` from those that autograd makes, which only a tracker sees."""
+
+    def __init__(self, tracker: _Tracker) -> None:
+        super().__init__()
+        self.tracker = tracker
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        self.tracker.is_stopped = function in _DETACHES
+        result = function(*args, **(kwargs or {}))
+        self.tracker.is_stopped = False
+        return result
 
 
 def _items(value: Any) -> list[Any]:

@@ -5,6 +5,7 @@ Such a law still gives values eagerly. A slope that it has lost raises, and so d
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,12 @@ IN_TORCH = "Write it with torch's functions on `.data`, and join values with tor
 BRANCH = "Write where(condition, a, b) or maximum(a, b) in place of `if` or `max`."
 STATE = "Make what it remembers an Output, and read that back as the Input `name~1`."
 ENERGY = "Write torch.func.grad(energy)(x.data), or give the energy to a Normality block."
+SPECTRAL = (
+    "Its slopes are NaN or wrong where two roots meet, as in uniaxial tension. "
+    "neml2aot.types has eigenvalues, matrix_function, principal_function, logm, expm and sqrtm."
+)
 
+_EIGEN = {"linalg_eigh", "linalg_eigvalsh"}
 _EXITS = {"numpy", "__array__", "__dlpack__", "tolist", "item", "__float__", "__complex__"}
 _DECISIONS = {"__bool__", "__int__", "__index__", "is_nonzero", "equal", "allclose"}
 _COPIES = {"tensor", "new_tensor", "scalar_tensor", "full", "full_like", "new_full"}
@@ -87,6 +93,9 @@ def watched(leaf: Leaf, arguments: Mapping[Key, Any], run: Callable[[], Values])
     finally:
         record.faults |= dict.fromkeys(watch.faults)
         record.left = {k: v for k, v in (record.left | watch.sources).items() if not k.expired()}
+    if watch.eigen and is_first:
+        message = leaf.error(f"calls torch.linalg.{watch.eigen}. {SPECTRAL}")
+        warnings.warn(str(message), stacklevel=2)
     for fault in dict.fromkeys(watch.faults):
         if fault.loses_slope and (lost := [tracked[key] for key in fault.sources & tracked.keys()]):
             error = leaf.error(f"has no slope, because it {fault.deed}. {fault.advice}")
@@ -135,6 +144,7 @@ class _Watch(TorchFunctionMode):
         self.sources: dict[StorageWeakRef, frozenset[Key]] = {}
         self.cut: dict[int, Tensor] = {}
         self.faults: list[Fault] = []
+        self.eigen = ""
 
     def mark(self, x: Tensor, sources: frozenset[Key]) -> None:
         memory = _memory(x)
@@ -176,6 +186,8 @@ class _Watch(TorchFunctionMode):
             name in ("as_tensor", "asarray") and args and not isinstance(args[0], Tensor)
         ):
             self.note(f"copies values as plain numbers, by {name}()", IN_TORCH, sources)
+        elif name in _EIGEN:
+            self.eigen = name.removeprefix("linalg_")
         elif name == "backward":
             self.note("calls backward()", ENERGY, sources)
         elif function is torch.autograd.grad:

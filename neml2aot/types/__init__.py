@@ -77,6 +77,14 @@ from neml2aot.types.rotations import (
     shadow,
     to_quaternion,
 )
+from neml2aot.types.spectral import (
+    eigenvalues,
+    expm,
+    logm,
+    matrix_function,
+    principal_function,
+    sqrtm,
+)
 from neml2aot.types.tensor import TensorWrapper
 
 __all__ = [
@@ -108,9 +116,11 @@ __all__ = [
     "dev",
     "diff",
     "dist",
+    "eigenvalues",
     "euler_rodrigues",
     "exp",
     "exp_map",
+    "expm",
     "gdist",
     "gt",
     "heaviside",
@@ -121,15 +131,18 @@ __all__ = [
     "linspace",
     "log",
     "log10",
+    "logm",
     "logspace",
     "lt",
     "macaulay",
+    "matrix_function",
     "maximum",
     "mean",
     "minimum",
     "norm",
     "outer",
     "pow",
+    "principal_function",
     "quaternion_dist",
     "quaternion_rotation_matrix",
     "r2_from_sr2",
@@ -143,6 +156,7 @@ __all__ = [
     "sinh",
     "skew",
     "sqrt",
+    "sqrtm",
     "stack",
     "straight_through",
     "sum",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -27,9 +28,12 @@ class Scalar(TensorWrapper):
 
 
 class Vec(TensorWrapper):
-    """A vector."""
+    """A vector. `x, y, z = v` gives its components."""
 
     BASE_SHAPE = (3,)
+
+    def __iter__(self) -> Iterator[Scalar]:
+        return (Scalar.wrap(x, self.sub_batch_ndim) for x in self.data.unbind(-1))
 
 
 class SR2(TensorWrapper):

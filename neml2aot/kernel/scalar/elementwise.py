@@ -111,7 +111,7 @@ ELEMENTWISE: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()
     "ceil": _ceil,
     "sign": sign,
     "sgn": sign,
-    "detach": _same("stop"),
+    "detach": lambda g, x: x if g.nodes[x].op == "stop" else g("stop", x),
     "_to_copy": _convert,
     "where": _same("select"),
     "clamp": _clamp,

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from neml2aot.kernel.scalar.elementwise import ELEMENTWISE, MASK_ARGUMENTS
 from neml2aot.kernel.scalar.graph import MAX_OPERATIONS, ZERO, Graph, Unsupported
 from neml2aot.kernel.scalar.jumps import before_jumps
+from neml2aot.kernel.scalar.spectral import FirstOrder
 from neml2aot.kernel.scalar.tables import count_among, pick, searcher
 
 # Operations that only move numbers about.
@@ -79,7 +80,11 @@ class Unroller(torch.fx.Interpreter):
     def unroll(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         self.exact = before_jumps(self.graph)
         outputs = self.run(*map(Symbolic, inputs))
-        return [self.numbers(output) for output in outputs]
+        results = [self.numbers(output) for output in outputs]
+        if not self.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+            return results
+        first_order = FirstOrder(self.g)
+        return [self.apply(first_order, ids) for ids in results]
 
     def numbers(self, value: Any) -> torch.Tensor:
         return self.apply(self.g.as_number, self.ids(value))
