@@ -41,6 +41,7 @@ struct Job {
   void* scratch;
   void* stream;
   int32_t device = 0; // which GPU
+  int32_t sites = 0;  // if not those that the kernel was compiled with
 };
 
 struct Outcome {
@@ -65,6 +66,9 @@ struct Kernel {
   const char* (*run)(const Job* job, Outcome* outcome);
   /// Of a CUDA kernel: null, or why it cannot run on this GPU. -1 becomes the current one.
   const char* (*open)(int32_t* device) = nullptr;
+  /// Of a CPU kernel that loops over sites: how many it was compiled with, and the scratch that
+  /// each takes.
+  int64_t sites = 0, site_bytes = 0;
 };
 
 } // namespace neml2aot::detail
