@@ -57,10 +57,33 @@ class Draft:
 
     def divert(self, slot: str) -> str:
         """All that used this slot now uses the one returned."""
-        wiring = {slot: self.like(slot)}
+        self.rewire({slot: (twin := self.like(slot))})
+        return twin
+
+    def rewire(self, wiring: Wiring) -> None:
         self.segments = [rewired(segment, wiring) for segment in self.segments]
         self.outputs = [replace(x, slot=wiring.get(x.slot, x.slot)) for x in self.outputs]
-        return wiring[slot]
+
+    def withdraw(self, slot: str) -> str:
+        """Takes an input away. What read it reads the slot returned, which has no writer yet."""
+        self.inputs = [port for port in self.inputs if port.slot != slot]
+        return self.divert(slot)
+
+    def supply(self, old: str, slot: str | None, name: str) -> None:
+        """The input variable `old` becomes `name`, with its history. If `slot` is given, that holds
+        its present value, in place of an input."""
+        kinds = {port.slot: port.kind for port in self.inputs}
+        for lag, read in self.lags(old).items():
+            twin = self.withdraw(read)
+            source = slot if slot and not lag else self.input(lagged(name, lag), kinds[read])
+            self.rewire({twin: source})
+
+    def rename_output(self, port: Port, name: str) -> None:
+        """Its history follows it."""
+        self.supply(port.source_name, None, name)
+        self.outputs = [
+            replace(x, name=name, old_name=None) if x.name == port.name else x for x in self.outputs
+        ]
 
     def input(self, slot: str, kind: str, name: str | None = None) -> str:
         """Adds the input unless it is there. Its slot is its name in the file, as history needs."""
@@ -92,8 +115,9 @@ class Draft:
                 reason = f"has a variable {port.source_name!r}, a name that the compiler needs"
                 raise refusal(self.program, f"{reason}. Call it something else in the file.")
 
-    def output(self, name: str, kind: str, slot: str) -> None:
-        self.outputs.append(Port(name, slot, kind, (), _SHAPES[kind]))
+    def output(self, name: str, kind: str, slot: str, first: bool = False) -> None:
+        port = Port(name, slot, kind, (), _SHAPES[kind])
+        self.outputs.insert(0 if first else len(self.outputs), port)
 
     def graph(
         self, function: Callable[..., Tensor], reads: Sequence[str], write: str
