@@ -5,7 +5,7 @@ from __future__ import annotations
 from neml2aot.laws.lists import check_count
 from neml2aot.models import Input, Leaf, Output, Parameter
 from neml2aot.schema import Option, register
-from neml2aot.types import SR2, Scalar, dev, heaviside, inner, pow, tr
+from neml2aot.types import SR2, Scalar, dev, heaviside, inner, pow, principal_function, tr
 
 
 class _CrackGeometry(Leaf):
@@ -57,6 +57,10 @@ class RationalDegradationFunction(_Degradation):
         return (1 - self.eta) * f / (f + b1 * d * (1 + b2 * d * (1 + b3 * d))) + self.eta
 
 
+def _tensile_squares(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    return heaviside(a) * a * a + heaviside(b) * b * b + heaviside(c) * c * c
+
+
 _MODULI = ("BULK_MODULUS", "SHEAR_MODULUS")
 _ENGINEERING = ("YOUNGS_MODULUS", "POISSONS_RATIO")
 
@@ -75,9 +79,10 @@ class LinearIsotropicStrainEnergyDensity(Leaf):
     coefficient_types = Option(list[str], doc="Which is which", choices=_MODULI + _ENGINEERING)
     decomposition = Option(
         str,
-        doc="VOLDEV makes the energy of volumetric compression inactive",
+        doc="What is inactive: with VOLDEV volumetric compression; with SPECTRAL, Miehe's split, "
+        "the negative trace and principal strains",
         default="NONE",
-        choices=("NONE", "VOLDEV"),
+        choices=("NONE", "VOLDEV", "SPECTRAL"),
     )
 
     def setup(self) -> None:
@@ -106,4 +111,8 @@ class LinearIsotropicStrainEnergyDensity(Leaf):
             return volumetric + deviatoric, Scalar.zeros_like(dilation)
         # Squares of Macaulay brackets would lose half the bulk stiffness at tr(e) = 0.
         tensile = heaviside(dilation)
+        if self.decomposition == "SPECTRAL":
+            stretched = principal_function(strain, _tensile_squares)
+            active = (K / 2 - G / 3) * tensile * dilation * dilation + G * stretched
+            return active, volumetric + deviatoric - active
         return tensile * volumetric + deviatoric, (1 - tensile) * volumetric

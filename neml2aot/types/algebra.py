@@ -36,6 +36,7 @@ _TRIANGLE = {
     SR2: _table(_MANDEL, 1, math.sqrt(2), 0).T.contiguous(),
     WR2: _table(_AXIAL, 0, 1, 0).T.contiguous(),
 }
+_UNWEIGHT = torch.tensor([1, 1, 1, *[math.sqrt(0.5)] * 3], dtype=torch.float64)
 _IDENTITY = {SR2: SR2.identity(), R2: R2.identity()}
 
 
@@ -186,6 +187,19 @@ def inv(A: T) -> T:
     cofactors, determinant = _cofactors(_matrix(A))
     adjugate = cofactors.base.transpose()
     return (adjugate if isinstance(A, R2) else triangle(adjugate, SR2)) * (1 / determinant)
+
+
+def components(S: SR2) -> list[Scalar]:
+    """xx, yy, zz, yz, xz and xy, with no Mandel factor."""
+    require(S, SR2)
+    return [Scalar.wrap(x, S.sub_batch_ndim) for x in (S.data * _UNWEIGHT.to(S.data)).unbind(-1)]
+
+
+def from_components(*parts: Scalar) -> SR2:
+    """The inverse of `components`."""
+    data, rank = align(*parts)
+    stacked = torch.stack(torch.broadcast_tensors(*data), -1)
+    return SR2.wrap(stacked * (1 / _UNWEIGHT).to(stacked), rank)
 
 
 def vec_component(v: Vec, i: int) -> Scalar:

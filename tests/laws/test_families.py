@@ -136,7 +136,7 @@ def test_bilinear_interpolation_uses_the_cell_that_holds_the_point():
         ("FBComplementarity-LEGE", "a_inequality=LT", "not allowed"),
         ("BrooksCoreyCapillaryPressure", "log_extension=true", "above 0"),
         ("BrooksCoreyCapillaryPressure", "transition_saturation=2", "more than 1"),
-        (ENERGY.id, "decomposition=SPECTRAL", "not allowed"),
+        (ENERGY.id, "decomposition=CRACKED", "not allowed"),
         (ENERGY.id, "coefficients='0.5 1'", "infinite"),
         (ENERGY.id, "coefficient_types='BULK_MODULUS POISSONS_RATIO'", "either order"),
     ],
