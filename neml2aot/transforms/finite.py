@@ -28,7 +28,7 @@ from neml2aot.transforms.condense import (
 from neml2aot.transforms.draft import Draft
 from neml2aot.transforms.measures import MEASURES, find_measure, full, packed, pushed, volume
 from neml2aot.transforms.roles import find, refusal, small_strain_stress, variable
-from neml2aot.types import SR2
+from neml2aot.types import SR2, logm
 
 GRADIENT = "deformation_gradient"
 _EYE = torch.eye(3, dtype=torch.float64)
@@ -115,8 +115,6 @@ def _hencky(program: Program, free: Sequence[int]) -> Program:
 
 
 def _log_strain(C: Tensor) -> Tensor:
-    from neml2aot.types import logm
-
     return logm(SR2.wrap(C)).data / 2
 
 
@@ -141,7 +139,9 @@ def _of_gradient(program: Program, gradient: Port, free: Sequence[int]) -> Progr
     _add_cauchy(draft, tau, F, free)
     for lag, slot in draft.lags(variable(gradient)).items():
         (index,) = (i for i, port in enumerate(draft.inputs) if port.slot == slot)
-        draft.inputs[index] = replace(draft.inputs[index], name=lagged(GRADIENT, lag), old_name=slot)
+        draft.inputs[index] = replace(
+            draft.inputs[index], name=lagged(GRADIENT, lag), old_name=slot
+        )
     return draft.finished()
 
 
