@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from neml2aot import types
-from neml2aot.laws.crystal_geometry import CubicCrystal
+from neml2aot.laws.crystal_geometry import Crystal
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.types import (
@@ -45,7 +45,7 @@ class OnCrystal(Leaf):
         "crystal_geometry",
         "The block that lists the slip systems",
         default="crystal_geometry",
-        accepts=CubicCrystal,
+        accepts=Crystal,
     )
 
     def setup(self) -> None:

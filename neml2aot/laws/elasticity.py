@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import ClassVar
 
+import torch
+
+from neml2aot.laws.lists import total
+from neml2aot.laws.ranges import Positive
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
 from neml2aot.schema import Option, register
 from neml2aot.types import MRP, R2, SR2, SSR4, Scalar, euler_rodrigues, rotate, tr
@@ -18,6 +23,8 @@ _SYMBOLS = {
 
 _ISOTROPIC, _SYMMETRIC = SSR4.identity(), SSR4.identity_sym()
 _NORMAL, _SHEAR = SSR4.identity_C1(), SSR4.identity_C3()
+# At [i, j], the matrix with a 1 there.
+_UNITS = torch.eye(36, dtype=torch.float64).reshape(6, 6, 6, 6)
 
 
 class ElasticConstants(Leaf):
@@ -111,6 +118,80 @@ class CubicElasticityTensor(ElasticConstants):
         lam, mu = lame(constants)
         normal = lam * _ISOTROPIC.to(G.data) + 2 * mu * _NORMAL.to(G.data)
         return normal + 2 * G * _SHEAR.to(G.data)
+
+
+def _stiffness(normal: list[list[Scalar]], shear: list[Scalar]) -> SSR4:
+    """From Voigt's constants: the block of C11 to C33, and C44, C55 and C66."""
+    entries = {(i, j): x for i, row in enumerate(normal) for j, x in enumerate(row)}
+    entries |= {(i, i): 2 * x for i, x in enumerate(shear, 3)}
+    units = _UNITS.to(shear[0].data)
+    return total(x * SSR4.wrap(units[index]) for index, x in entries.items())
+
+
+def _require_stable(leaf: Leaf, stiffness: Callable[..., SSR4]) -> None:
+    """A wired constant is only known later."""
+    if not leaf.wired:
+        C = stiffness(**{name: leaf.parameter(name) for name in leaf.parameter_layouts}).data
+        if not C.isfinite().all() or (torch.linalg.eigvalsh(C) <= 0).any():
+            raise leaf.error("has constants that make the stiffness not positive definite")
+
+
+@register
+class HexagonalElasticityTensor(Leaf):
+    """The stiffness of a hexagonal crystal, or of any solid that is isotropic about z, from its
+    constants in Voigt's notation. C66 is (C11 - C12) / 2.
+    """
+
+    C = Output(SSR4, doc="The stiffness", default="{block}")
+    C11 = Parameter(Scalar, doc="Along a")
+    C12 = Parameter(Scalar, doc="Couples the two basal axes")
+    C13 = Parameter(Scalar, doc="Couples a and c")
+    C33 = Parameter(Scalar, doc="Along c")
+    C44 = Parameter(Scalar, doc="The shear modulus of the basal plane")
+
+    def setup(self) -> None:
+        _require_stable(self, self.forward)
+
+    def forward(self, C11: Scalar, C12: Scalar, C13: Scalar, C33: Scalar, C44: Scalar) -> SSR4:
+        normal = [[C11, C12, C13], [C12, C11, C13], [C13, C13, C33]]
+        return _stiffness(normal, [C44, C44, (C11 - C12) / 2])
+
+
+@register
+class OrthotropicElasticity(Leaf):
+    """Hooke's law from engineering constants, whose axes 1, 2 and 3 are x, y and z. Under a
+    stress along i, nu_ij is the contraction along j over the extension along i.
+    """
+
+    strain = Input(SR2, doc="The elastic strain")
+    stress = Output(SR2, doc="The stress")
+    E1 = Positive("Young's modulus along x")
+    E2 = Positive("Young's modulus along y")
+    E3 = Positive("Young's modulus along z")
+    nu12 = Parameter(Scalar, doc="Poisson's ratio")
+    nu13 = Parameter(Scalar, doc="Poisson's ratio")
+    nu23 = Parameter(Scalar, doc="Poisson's ratio")
+    G12 = Positive("The shear modulus in xy")
+    G13 = Positive("The shear modulus in xz")
+    G23 = Positive("The shear modulus in yz")
+
+    def setup(self) -> None:
+        _require_stable(self, self.stiffness)
+
+    @staticmethod
+    def stiffness(**c: Scalar) -> SSR4:
+        S11, S22, S33 = 1 / c["E1"], 1 / c["E2"], 1 / c["E3"]
+        S12, S13, S23 = -c["nu12"] * S11, -c["nu13"] * S11, -c["nu23"] * S22
+        # The cofactors of the compliance, over its determinant.
+        C11, C22, C33 = S22 * S33 - S23 * S23, S11 * S33 - S13 * S13, S11 * S22 - S12 * S12
+        C12, C13, C23 = S13 * S23 - S12 * S33, S12 * S23 - S13 * S22, S12 * S13 - S11 * S23
+        scale = 1 / (S11 * C11 + S12 * C12 + S13 * C13)
+        cofactors = [[C11, C12, C13], [C12, C22, C23], [C13, C23, C33]]
+        normal = [[scale * x for x in row] for row in cofactors]
+        return _stiffness(normal, [c["G23"], c["G13"], c["G12"]])
+
+    def forward(self, strain: SR2, **constants: Scalar) -> SR2:
+        return self.stiffness(**constants) @ strain
 
 
 @register

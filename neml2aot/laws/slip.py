@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import torch
+
 from neml2aot import types
+from neml2aot.laws import lists
 from neml2aot.laws.crystal_plasticity import OnCrystal
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
 from neml2aot.schema import register
@@ -48,6 +51,51 @@ class SingleSlipStrengthMap(OnCrystal):
 
     def forward(self, h: Scalar, constant_strength: Scalar) -> Scalar:
         return (h + constant_strength).sub_batch.expand_at(self.crystal.nslip, -1)
+
+
+class _ByFamily(OnCrystal):
+    """Its lists have a value for each family of slip systems, or one for all."""
+
+    def setup(self) -> None:
+        super().setup()
+        count = len(self.crystal.family_sizes)
+        self.members = torch.block_diag(*map(torch.ones, self.crystal.family_sizes)).double()
+        for name, keys in self.arguments.items():
+            if isinstance(keys, list) and len(keys) not in (1, count):
+                message = f"has {len(keys)} values, but the crystal has {count} families"
+                raise self.error(message, self.declarations[name].option)
+
+    def by_system(self, values: list[Scalar]) -> Scalar:
+        members = self.members.to(values[0].data)
+        pairs = zip(lists.spread(values, len(members)), members, strict=True)
+        return lists.total(x.sub_batch.unsqueeze(-1) * Scalar.wrap(row, 1) for x, row in pairs)
+
+
+@register
+class SlipFamilyStrengthMap(_ByFamily):
+    """Gives the systems of each family the strength constant_strength + hardening_weight h."""
+
+    h = Input(Scalar, "slip_hardening", "The strength h gained by slip")
+    slip_strengths = Output(Scalar, doc=_STRENGTHS)
+    constant_strength = Parameter(Scalar, doc="Of each family, before hardening", many=True)
+    hardening_weight = Parameter(Scalar, doc="For each family, or for all", default=1, many=True)
+
+    def forward(
+        self, h: Scalar, constant_strength: list[Scalar], hardening_weight: list[Scalar]
+    ) -> Scalar:
+        gained = self.by_system(hardening_weight) * h.sub_batch.unsqueeze(-1)
+        return self.by_system(constant_strength) + gained
+
+
+@register
+class SlipFamilyParameter(_ByFamily):
+    """A parameter with a value for each slip system, from one for each family."""
+
+    each = Output(Scalar, "parameter", "The values, named after the block", default="{block}")
+    value = Parameter(Scalar, "values", "One for each family", many=True)
+
+    def forward(self, value: list[Scalar]) -> Scalar:
+        return self.by_system(value)
 
 
 class _SlipHardening(Leaf):

@@ -25,7 +25,19 @@ def corner(x, y):
     return (1 - x) * (1 + y) + x * (3 + 4 * y)
 
 
+def orthotropic(strain):
+    compliance = torch.diag(1 / torch.tensor([10, 20, 40, 2 * 7, 2 * 6, 2 * 5]).double())
+    for i, j, nu in ((0, 1, 0.3), (0, 2, 0.1), (1, 2, 0.2)):
+        compliance[i, j] = compliance[j, i] = -nu * compliance[i, i]
+    return torch.linalg.solve(compliance, strain.T).T
+
+
 CASES = [
+    Case(
+        "OrthotropicElasticity",
+        "E1=10 E2=20 E3=40 nu12=0.3 nu13=0.1 nu23=0.2 G12=5 G13=6 G23=7",
+        expected=orthotropic,
+    ),
     Case("PowerLawIsotropicHardening", "K=500 n=0.3", expected=lambda p: 500 * p**0.3),
     Case(
         "PowerLawIsotropicHardening",

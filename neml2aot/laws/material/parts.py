@@ -40,6 +40,7 @@ _LAWS: dict[str, tuple[str, ...]] = {
     "Norton": ("NortonFlowRate",),
     "HyperbolicSine": ("HyperbolicSineFlowRate",),
     "Mises": ("SR2Invariant",),
+    "Orthotropic": ("OrthotropicElasticity",),
 }
 # Where a name offers other options than its laws do: each of its own, and the law's for it.
 _OPTIONS: dict[str, dict[str, str]] = {
