@@ -40,6 +40,12 @@ _LAWS: dict[str, tuple[str, ...]] = {
     "Norton": ("NortonFlowRate",),
     "HyperbolicSine": ("HyperbolicSineFlowRate",),
     "Mises": ("SR2Invariant",),
+    "Tresca": ("TrescaCriterion",),
+    "Hill": ("Hill48Criterion",),
+    "Hosford": ("HosfordCriterion",),
+    "Barlat": ("BarlatYld2004Criterion",),
+    "DruckerPrager": ("DruckerPragerCriterion",),
+    "MohrCoulomb": ("MohrCoulombCriterion",),
     "Orthotropic": ("OrthotropicElasticity",),
 }
 # Where a name offers other options than its laws do: each of its own, and the law's for it.
@@ -102,7 +108,7 @@ def _type(block: Block) -> str:
     """A textbook name in any spelling, or any law that can play a role, such as a user's own."""
     field = block.fields.get("type")
     word = field.text.strip() if field else block.name
-    short = {name.lower(): name for name in _LAWS}
+    short = {name.lower(): name for name in _LAWS} | {"vonmises": "Mises", "hill48": "Hill"}
     if found := short.get(word.lower().replace("_", "").replace("-", "")):
         return found
     if word in REGISTRY and _role(word) not in (None, "back stress"):
