@@ -44,13 +44,9 @@ def compile(target: T, *, fullgraph: bool = False, mode: str | None = None, **kw
         raise TypeError(f"compile takes a model or an equation system, not {type(target).__name__}")
     if hasattr(model, "compiled"):
         return target
-    parts = list(model.modules())
-    promotable = {id(leaf.parameter(name).data) for leaf, name in parameter_paths(model).values()}
-    fits = promotable.issuperset(map(id, model.parameters()))
-    fits &= not any(isinstance(part, BatchReduction) for part in parts)
-    solves = any(getattr(part, "solves", False) for part in parts)
-    if fits and (solves or not (mode or kwargs)):
-        vars(model)["evaluate"] = _Kernels(model)
+    solves = any(getattr(part, "solves", False) for part in model.modules())
+    if fits_a_kernel(model) and (solves or not (mode or kwargs)):
+        vars(model)["evaluate"] = Kernels(model)
     elif not solves:
         options = {"dynamic": False, "fullgraph": fullgraph, "mode": mode} | kwargs
         vars(model)["evaluate"] = _TorchCompiled(model, options)
@@ -60,6 +56,13 @@ def compile(target: T, *, fullgraph: bool = False, mode: str | None = None, **kw
     else:
         _warn(model, "its equations hold torch parameters that a kernel cannot follow")
     return target
+
+
+def fits_a_kernel(model: Model) -> bool:
+    """Whether a kernel can follow all of its parameters, and takes its points one by one."""
+    promotable = {id(leaf.parameter(name).data) for leaf, name in parameter_paths(model).values()}
+    reduces = any(isinstance(part, BatchReduction) for part in model.modules())
+    return promotable.issuperset(map(id, model.parameters())) and not reduces
 
 
 def _warn(model: Model, reason: object) -> None:
@@ -76,30 +79,37 @@ class _TorchCompiled:
         return (type(self.model).evaluate if _transformed() else self.function)(self.model, own)
 
 
-class _Kernels:
+class Kernels:
     """Stands in for a model's `evaluate`, with a kernel for each dtype and set of point shapes."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.owners = model, parameter_paths(model)
+    function: type[Evaluation] = Evaluation
+
+    def __init__(self, model: Model, derivatives: Sequence[str] = (":",)) -> None:
+        self.model, self.owners, self.derivatives = model, parameter_paths(model), derivatives
         self.kernels: dict[object, aoti.Model | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"kernels": {}}
 
+    def find(self, inputs: Values) -> tuple[aoti.Model | None, list[TensorWrapper]]:
+        """The kernel for these inputs, if there can be one, and its inputs and parameters."""
+        values = [*inputs.values(), *(leaf.parameter(name) for leaf, name in self.owners.values())]
+        places = {(x.dtype, x.device.type) for x in values}
+        if _transformed() or places not in ({(torch.float64, "cpu")}, {(torch.float32, "cpu")}):
+            return None, values
+        key = (values[0].dtype, *(x.point_shape for x in values))
+        if key not in self.kernels:
+            self.kernels[key] = self._build(inputs, values[0].dtype)
+        return self.kernels[key], values
+
     def __call__(self, inputs: Mapping[str, TensorWrapper]) -> Values:
         model = self.model
         own = {name: inputs[name] for name in model.input_spec}
-        values = [*own.values(), *(leaf.parameter(name) for leaf, name in self.owners.values())]
-        places = {(x.dtype, x.device.type) for x in values}
-        if _transformed() or places not in ({(torch.float64, "cpu")}, {(torch.float32, "cpu")}):
-            return type(model).evaluate(model, own)
-        key = (values[0].dtype, *(x.point_shape for x in values))
-        if key not in self.kernels:
-            self.kernels[key] = self._build(own, values[0].dtype)
-        if kernel := self.kernels[key]:
-            eager = functools.partial(self._eager_gradients, values)
+        kernel, values = self.find(own)
+        if kernel:
+            eager = functools.partial(self.gradients, values)
             try:
-                results = Evaluation.apply(kernel, eager, *(x.data for x in values))
+                results = self.function.apply(kernel, eager, *(x.data for x in values))
             except ConvergenceError:
                 # The eager model decides what is an error, and what is just NaN.
                 pass
@@ -109,10 +119,10 @@ class _Kernels:
                 return {name: model.output_spec[name].wrap(y, rank) for name, y, rank in items}
         return type(model).evaluate(model, own)
 
-    def _eager_gradients(
+    def gradients(
         self, examples: list[TensorWrapper], seeds: dict[str, Tensor], data: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        """`data` and its `examples` hold the model's inputs, and then its parameters."""
+        """Without the kernel. `data` and its `examples` hold the inputs, then the parameters."""
 
         def loss(*free: Tensor) -> Tensor:
             typed = (example.like(x) for example, x in zip(examples, free, strict=True))
@@ -131,7 +141,7 @@ class _Kernels:
         options = Options(
             document.path,
             promoted=tuple(parameter_paths(wrap(twin))),
-            derivatives=(":",),
+            derivatives=tuple(self.derivatives),
             dynamic_batch=True,
             dtype=str(dtype).removeprefix("torch."),
             emit=("kernel",),

@@ -121,11 +121,7 @@ class _Newton:
                 self.allowed = torch.where(was_working, norm, self.allowed)
                 self._take_care(entering, goes_on=stuck | (norm < before) | (self.trials > 1))
             norms.append(_norm(system.r))
-            if solver.verbose and self.active.any():
-                print(
-                    f"[{solver.block.name}] iteration {iteration}: largest residual "
-                    f"{norms[-1][self.active].max():.3e} among {int(self.active.sum())} points"
-                )
+            solver.watch(norms, self.active)
             self.active = self.active & norms[-1].isfinite()
             searching = self.active & (self.late | (self.trials > 1))
             r, noise = system.r, system.noise(system.u) if searching.any() else None

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from torch import Tensor
+
 from neml2aot.schema import Component, Dependency, Option, register
 
 
@@ -111,6 +115,14 @@ class Newton(Solver):
         minimum=0,
     )
     verbose = Option(bool, doc="Print each iteration of an eager solve.", default=False)
+
+    def watch(self, norms: Sequence[Tensor], active: Tensor) -> None:
+        """Sees an eager solve at each iteration: the norms so far, and the points that go on."""
+        if self.verbose and active.any():
+            print(
+                f"[{self.block.name}] iteration {len(norms) - 1}: largest residual "
+                f"{norms[-1][active].max():.3e} among {int(active.sum())} points"
+            )
 
 
 @register

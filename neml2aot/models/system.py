@@ -64,7 +64,8 @@ class NonlinearSystem(Component):
     def _switch(self, residual: str) -> Complementarity | None:
         """The complementarity that it comes straight from, if nothing else uses its value."""
         parts = [part for part in self.model.modules() if isinstance(part, Model)]
-        writers = [x for x in parts if residual in x.output_spec and type(x) is not ComposedModel]
+        leaves = [part for part in parts if not isinstance(part, ComposedModel)]
+        writers = [leaf for leaf in leaves if residual in leaf.output_spec]
         is_private = len(writers) == 1 and not any(residual in x.input_spec for x in parts)
         return writers[0] if is_private and isinstance(writers[0], Complementarity) else None
 
