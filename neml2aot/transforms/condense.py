@@ -13,6 +13,7 @@ from neml2aot.program.state import lagged
 from neml2aot.transforms.draft import Draft
 from neml2aot.transforms.joint import Unknown, solve_for
 from neml2aot.transforms.roles import find, small_strain_stress, variable
+from neml2aot.transforms.symmetry import without_shears
 
 # The Mandel components (11 22 33 23 13 12) in which the stress is zero and the strain is free.
 PLANE_STRESS = (2, 3, 4)
@@ -80,7 +81,7 @@ def condense(program: Program, free: Sequence[int]) -> Program:
     hold_at_zero(draft, stress, free, unknown, first, size)
     for name, slot in kept.items():
         keep_free(draft, name, slot, free)
-    return draft.finished()
+    return without_shears(draft.finished(), [i for i in free if i > 2])
 
 
 def hold_at_zero(
