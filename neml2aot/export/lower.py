@@ -13,7 +13,7 @@ from neml2aot.export.faithful import check_laws
 from neml2aot.export.partition import Part, Partition, Wiring, flatten
 from neml2aot.export.shapes import stand_in
 from neml2aot.export.solver_config import krylov_config, newton_config
-from neml2aot.export.tracing import labelled, trace
+from neml2aot.export.tracing import OnStandIns, labelled, trace
 from neml2aot.models import Model
 from neml2aot.models.complementarity import branch_of
 from neml2aot.models.implicit import ImplicitUpdate
@@ -62,7 +62,8 @@ class Lowering:
 
     def _note(self, call: Call) -> Call:
         state = dict(self.examples)
-        call.run(state)
+        with OnStandIns():
+            call.run(state)
         for slot in call.writes.values():
             value = state[slot]
             if value.dynamic_ndim:
@@ -159,7 +160,8 @@ class Lowering:
         system = update.system
         calls, guessed = self._predictor(update, part.reads)
         guesses = {name: guessed.get(name) or part.reads[name] for name in system.unknowns}
-        shapes = update.unknown_shapes(self._at(part.reads), self._at(guesses))
+        with OnStandIns():
+            shapes = update.unknown_shapes(self._at(part.reads), self._at(guesses))
         for name, slot in part.writes.items():
             self.examples[slot] = stand_in(update.output_spec[name], shapes[name])
         if system.switches:

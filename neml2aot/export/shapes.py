@@ -9,6 +9,7 @@ import torch
 from neml2aot.errors import InputError, suggest
 from neml2aot.export.load import LoadedModel
 from neml2aot.export.promote import Promoted
+from neml2aot.export.tracing import OnStandIns
 from neml2aot.models import ComposedModel, Model
 from neml2aot.models.implicit import ImplicitUpdate
 from neml2aot.models.loop import Loop
@@ -52,7 +53,8 @@ def seed_shapes(model: Model, loaded: LoadedModel, promoted: Sequence[Promoted])
         }
         inputs |= parameters
         try:
-            outputs = propagate(model, inputs)
+            with OnStandIns():
+                outputs = propagate(model, inputs)
         except InputError as error:
             hint = "If an input has sub-batch axes, give --example-batch-shape or --driver."
             raise InputError(f"{error}\n{hint}") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
@@ -19,6 +21,10 @@ _LIBRARY = torch.library.Library("neml2aot", "FRAGMENT")
 _LIBRARY.define("stop_gradient(Tensor x) -> Tensor")
 _LIBRARY.impl("stop_gradient", torch.clone, "CompositeExplicitAutograd")
 _STOP = torch.ops.neml2aot.stop_gradient.default
+# A compiled solve with a singular matrix raises nothing. Its inf or NaN fails the point.
+_UNCHECKED: dict[Any, Callable[..., Any]] = {
+    aten._linalg_check_errors.default: lambda *_, **__: None
+}
 
 
 class _MarkStops(TorchFunctionMode):
@@ -40,6 +46,20 @@ class _MarkStops(TorchFunctionMode):
         return result
 
 
+class OnStandIns(TorchDispatchMode):
+    """A matrix made of stand-ins may well be singular, which is no fault of the law."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return None if op in _UNCHECKED else op(*args, **(kwargs or {}))
+
+
 def _stopped(x: torch.Tensor) -> torch.Tensor:
     return _STOP(x) if x.is_floating_point() else x
 
@@ -54,6 +74,24 @@ def _var_mean(
     return variance, mean.reshape(variance.shape)
 
 
+def _vector_norm(
+    x: torch.Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> torch.Tensor:
+    """With torch's slope at zero, which is zero."""
+    x = x.to(dtype or x.dtype)
+    if math.isinf(ord):
+        return (torch.amax if ord > 0 else torch.amin)(x.abs(), dim or (), keepdim)
+    if ord in (0, 1):
+        return (x.abs() if ord else (x != 0).to(x.dtype)).sum(dim, keepdim=keepdim)
+
+    def power(y: torch.Tensor, n: float) -> torch.Tensor:
+        raised = torch.where(y == 0, 1.0, y) ** n
+        return torch.where(y == 0, 0.0 if n > 0 else math.inf, raised)
+
+    terms = x * x if ord == 2 else power(x.abs(), ord)
+    return power(terms.sum(dim, keepdim=keepdim), 1 / ord)
+
+
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(torch._decomp._core_aten_decompositions_post_autograd())
@@ -63,10 +101,11 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     # Kernels lack these, which networks use.
     layers = [aten._softmax, aten._log_softmax, aten.native_layer_norm, aten.log_sigmoid_forward]
     table |= torch._decomp.get_decompositions(layers)
+    table[aten.linalg_vector_norm.default] = _vector_norm
     table[aten.var_mean.correction] = _var_mean
     table[aten.var.correction] = lambda *args, **options: _var_mean(*args, **options)[0]
     table[aten._efficientzerotensor.default] = lambda size, **options: aten.full(size, 0, **options)
-    return table
+    return table | _UNCHECKED
 
 
 @contextlib.contextmanager
@@ -90,7 +129,7 @@ def record(
 
     def once(traced: Callable[..., Any]) -> GraphModule:
         mode: Any = "fake" if fake else "real"
-        table = _decompositions() if decompose else {}
+        table = _decompositions() if decompose else _UNCHECKED
         return proxy_tensor.make_fx(traced, table, mode, _allow_non_fake_inputs=True)(*arguments)
 
     module = once(function)

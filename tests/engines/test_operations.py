@@ -28,12 +28,16 @@ a * ((a > 0) + (a > 1)); (a > 0) * (b > 0); maximum(a > 0, b > 0); (a > 0).long(
 stack([a > 0, b > 0]).cumsum(0)[1]; stack([a > 0, b > 0]).sum(0); ~(a > 0) | (b > 0)
 logical_and(a, b); stack([a, b]).any(0); full_like(a > 0, 0.5) * a; (a > 0).clone().copy_(b)
 clamp(a, b); clamp(a, None, b); clamp(a, -1, 2); clamp(a, 2, -1); maximum(a, b); minimum(a, b)
+round(a); round(a / 98); round(a, decimals=1); round(a, decimals=-1); trunc(a); trunc(a / 237)
+stack([a, b]).max(0)[0]; stack([a, b]).min(0)[1]; stack([a, b, -a]).sort(0)[0][1]
+stack([a, b, a]).argsort(dim=0, descending=True, stable=True)[1]; stack([a, b]).argmax(0)
 relu(a); F.hardtanh(a); F.leaky_relu(a); stack([a, b]).amax(0); abs(a)
 """
 SMOOTH = """
 sigmoid(a); F.silu(a); F.softplus(a); F.logsigmoid(a); F.elu(a); tanh(a); erf(a); exp(a); expm1(a)
 log(a); log1p(a); log2(a); log10(a); sqrt(a); rsqrt(a); 1 / a; sin(a); cos(a); tan(a); asin(a)
 acos(a); atan(a); sinh(a); cosh(a); atan2(a, b); a**b; 2**a; a**0; a**3; a**-3; a**0.5; a**2.2
+hypot(1e200 * a, 1e200 * a); hypot(a, 1e-9 * a)
 """
 EXACT, CLOSE = (text.strip().replace("\n", "; ").split("; ") for text in (JUMPS, SMOOTH))
 EDGES = [0, 0.1, 0.5, 1, 2, 3, 8, 10, 30, 40, 49, 98, 103, 107, 161, 187, 196, 197, 206, 214]

@@ -24,8 +24,7 @@ def _same(op: str) -> Rule:
 def _divide(g: Graph, a: int, b: int, rounding: str | None = None) -> int:
     quotient = g("div", a, b)
     if rounding == "trunc":
-        quotient = g("rounded", quotient)
-        return g("select", g("lt", quotient, ZERO), _ceil(g, quotient), g("floor", quotient))
+        return _trunc(g, g("rounded", quotient))
     if rounding == "floor":
         # As in Python, 1 // 0.1 is 9: the quotient goes with the exact remainder.
         rest = g("fmod", a, b)
@@ -47,6 +46,34 @@ def _remainder(g: Graph, a: int, b: int) -> int:
 
 def _ceil(g: Graph, x: int) -> int:
     return g("neg", g("floor", g("neg", x)))
+
+
+def _trunc(g: Graph, x: int) -> int:
+    return g("select", g("lt", x, ZERO), _ceil(g, x), g("floor", x))
+
+
+def _round(g: Graph, x: int, decimals: int = ZERO) -> int:
+    """A half goes to the even neighbour."""
+    places, half = g.constants[decimals], g.const(0.5)
+    scale, (into, back) = (
+        g.const(10 ** abs(places)),
+        ("div", "mul") if places < 0 else ("mul", "div"),
+    )
+    x = g("rounded", g(into, x, scale))
+    below = g("floor", x)
+    rest, halved = g("sub", x, below), g("mul", half, below)
+    is_odd = g("lt", g("floor", halved), halved)
+    rises = g("or", g("lt", half, rest), g("and", g("eq", rest, half), is_odd))
+    return g("rounded", g(back, g("add", below, g.as_number(rises)), scale))
+
+
+def _hypot(g: Graph, a: int, b: int) -> int:
+    # A fixed scale keeps the squares in range.
+    size = g("maximum", g("abs", a), g("abs", b))
+    is_usable = g("and", g("lt", g.const(1e-300), size), g("lt", size, g.const(math.inf)))
+    scale = g("stop", g("select", is_usable, size, ONE))
+    sides = g("div", a, scale), g("div", b, scale)
+    return g("mul", scale, g("sqrt", g.dot(sides, sides)))
 
 
 def _is_nan(g: Graph, x: int) -> int:
@@ -109,6 +136,9 @@ ELEMENTWISE: dict[str, Rule] = {name: _same(name) for name in _SAME_NAME.split()
     "rsqrt": lambda g, x: g("div", ONE, g("sqrt", x)),
     "remainder": _remainder,
     "ceil": _ceil,
+    "trunc": _trunc,
+    "round": _round,
+    "hypot": _hypot,
     "sign": sign,
     "sgn": sign,
     "detach": lambda g, x: x if g.nodes[x].op == "stop" else g("stop", x),

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-_STEPS = {"floor", "ceil", "remainder", "fmod"}
+_STEPS = {"floor", "ceil", "round", "trunc", "remainder", "fmod"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "searchsorted"}
 _SIGNS = {"sign", "sgn", "logical_and", "logical_or", "logical_not"}
 # What a kernel may round differently.

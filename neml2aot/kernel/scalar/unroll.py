@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from neml2aot.kernel.scalar.elementwise import ELEMENTWISE, MASK_ARGUMENTS
 from neml2aot.kernel.scalar.graph import MAX_OPERATIONS, ZERO, Graph, Unsupported
 from neml2aot.kernel.scalar.jumps import before_jumps
+from neml2aot.kernel.scalar.linalg import AT_INDEX, RULES, extreme
 from neml2aot.kernel.scalar.spectral import FirstOrder
 from neml2aot.kernel.scalar.tables import count_among, pick, searcher
 
@@ -34,6 +35,7 @@ LINEAR = frozenset({"cumsum", "index_add", "index_put", "scatter_add"})
 # Operations that use only the shape of their first argument.
 FILLS = frozenset({"empty_like", "full_like", "ones_like", "zeros_like", "new_empty", "new_full"})
 FILLS |= {"new_ones", "new_zeros"}
+_INDICES = {"searchsorted", "argmax", "argmin"}
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 _REDUCTIONS |= {"any": "or", "all": "and", "max": "maximum", "min": "minimum"}
 
@@ -66,9 +68,7 @@ def _check_dtypes(node: torch.fx.Node, name: str) -> None:
         return
     sources = [_dtype(source) for source in node.all_input_nodes]
     truncates = any(source and source.is_floating_point for source in sources)
-    if name.startswith("bitwise") or (
-        truncates and name not in {*FILLS, "_to_copy", "searchsorted"}
-    ):
+    if name.startswith("bitwise") or (truncates and name not in {*FILLS, *_INDICES, "_to_copy"}):
         raise NotImplementedError
 
 
@@ -120,6 +120,8 @@ class Unroller(torch.fx.Interpreter):
         try:
             _check_dtypes(node, target.overloadpacket.__name__)
             result = self.symbolic(target, target.overloadpacket.__name__, args, kwargs)
+            if isinstance(result, list) and any(result[x.args[1]] is None for x in node.users):
+                raise NotImplementedError
         except NotImplementedError:
             where = node.meta.get("leaf") or "the model"
             raise Unsupported(f"{where} uses {target}, which kernels lack") from None
@@ -143,6 +145,10 @@ class Unroller(torch.fx.Interpreter):
         if name in FILLS:
             like = torch.zeros(args[0].ids.shape, dtype=torch.float64)
             return target(like, *args[1:], **kwargs)
+        at_index = AT_INDEX if isinstance(options.get("index"), Symbolic) else {}
+        if rule := at_index.get(name) or RULES.get(name) or RULES.get(target.__name__):
+            found = [None if ids is None else Symbolic(ids) for ids in rule(self, options)]
+            return found if len(found) > 1 else found[0]
         if name in LINEAR and options.get("accumulate", True):
             return self.linear(target, args, kwargs)
         if name == "searchsorted":
@@ -222,7 +228,8 @@ class Unroller(torch.fx.Interpreter):
         count = math.prod(ids.shape[axis] for axis in axes)
         rows = ids.permute(kept + axes).reshape(*(ids.shape[axis] for axis in kept), count)
         convert = g.as_mask if op in ("or", "and") else g.as_number
-        result = self.reduce(lambda row: g.total(map(convert, row), op), rows, op == "add")
+        total = functools.partial(extreme if op in ("maximum", "minimum") else Graph.total, g)
+        result = self.reduce(lambda row: total(list(map(convert, row)), op), rows, op == "add")
         if name == "mean":
             result = self.apply(lambda total: g("div", total, g.const(count)), result)
         for axis in axes if options.get("keepdim") else ():
