@@ -20,6 +20,9 @@ def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
     with_lone = solves and not kernel.sites and kernel.operations <= _MAX_LONE_OPERATIONS
     source = render(kernel, "kernel/cpu.h")
     command = toolchain.kernel_command(cpu_target, dtype, with_lone)
+    # A rare call into the C library must not keep values out of registers.
+    if "clang" not in toolchain.version(*toolchain.compiler(cpu_target)):
+        command += ["-fcaller-saves"]
     if kernel.operations > MAX_COMPILED:
         command += toolchain.haste_flags(cpu_target)
 

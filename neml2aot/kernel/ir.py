@@ -86,6 +86,7 @@ class If(Statement):
 
     condition: int
     body: Body
+    is_rare: bool = True
 
     @property
     def bodies(self) -> Mapping[str, Body]:

@@ -15,7 +15,7 @@ from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.scalar.schur import schur_factors
 from neml2aot.kernel.scalar.sites import SiteUnroller, at_every_site, one_site
 from neml2aot.kernel.scalar.unroll import Unroller
-from neml2aot.kernel.shortcut import find_shortcut
+from neml2aot.kernel.shortcut import Shortcut, find_shortcut
 from neml2aot.kernel.workspace import Workspace, compute
 from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
 
@@ -118,7 +118,7 @@ class Primal:
         following = self.space.like("following", carried)
         trip = compute(name, (following, self.nodes(*slots)))
         carry = compute(f"{name}_carry", (carried, self.space.loads(following)))
-        self.body += [start, If(guard[0], (For(piece.trips, (trip, carry)),))]
+        self.body += [start, If(guard[0], (For(piece.trips, (trip, carry)),), is_rare=False)]
         self._bind(slots, carried)
 
     def _solve(self, index: int, segment: Implicit) -> None:
@@ -157,13 +157,11 @@ class Primal:
         elif self._may_branch(index) and (
             cut := find_shortcut(self.g, equations, switches, roles.unknowns)
         ):
-            holds = space.new("holds")
             self.body.append(compute(f"{name}_start", (u, guess)))
-            self.body.append(compute(f"{name}_trial", (holds, [self.g.as_number(cut.holds)])))
-            quick = compute(f"{name}_quick", (result, cut.trial)), Root(cut.equations)
-            self._quick = len(self.body), holds[0], quick
-            better = (u, cut.guess), (reference, [cut.reference])
-            self.body.append(compute(f"{name}_guess", *better, (root, space.loads(u)), unbound))
+            self._branch(name, cut)
+            better = (u, cut.start.state), (reference, [cut.start.reference])
+            bound = branches, [cut.start.branch] * len(branches)
+            self.body.append(compute(f"{name}_guess", *better, (root, space.loads(u)), bound))
         else:
             self.body.append(compute(f"{name}_start", *start, (root, guess), unbound))
         roles.build(switches)
@@ -182,6 +180,18 @@ class Primal:
         )
         self.body.append(solve)
         self._bind(unknowns, result)
+
+    def _branch(self, name: str, cut: Shortcut) -> None:
+        g, holds, result = self.g, self.space.new("holds"), cut.equations.result
+        trial = compute(f"{name}_trial", (holds, [g.as_number(cut.holds)]), (result, cut.trial))
+        if cut.start.may_hold == ONE:
+            self.body.append(trial)
+        else:
+            gate = self.space.new("gate")
+            unknown = (holds, [ZERO]), (result, [ZERO] * len(result))
+            test = compute(f"{name}_gate", (gate, [g.as_number(cut.start.may_hold)]), *unknown)
+            self.body += [test, If(gate[0], (trial,), is_rare=False)]
+        self._quick = len(self.body), holds[0], (Root(cut.equations),)
 
     def _may_branch(self, index: int) -> bool:
         """All that follows the branch is built twice, so that must be straight-line code."""
@@ -205,7 +215,7 @@ class Primal:
         branches = [g.load(cells[i]) if i in cells else ZERO for i in range(len(u))]
         residuals = on(branches)
         others = on(g("sub", ONE, branch) for branch in branches) if cells else []
-        return residuals, [Switch(cell, others[i]) for i, cell in cells.items()]
+        return residuals, [Switch(i, cell, others[i]) for i, cell in cells.items()]
 
     def _tensor_sizes(self, slots: Sequence[str]) -> list[int]:
         sizes = {slot: self.program.tensor_sizes([slot]) for slot in slots}

@@ -18,8 +18,10 @@ CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "tiny", "reference", "answe
 
 @dataclass(frozen=True)
 class Switch:
-    """A complementarity condition: the cell of its branch, and its side that is not held at 0."""
+    """A complementarity condition: its row, the cell of its branch, and its side that is not
+    held at 0."""
 
+    row: int
     branch: int
     other: int
 

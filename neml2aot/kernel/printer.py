@@ -31,8 +31,10 @@ from neml2aot.kernel.verify import verify
 _SPELLINGS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _SPELLINGS |= {"lt": "less({}, {})", "le": "less_equal({}, {})", "eq": "equal({}, {})"}
 _SPELLINGS |= {"and": "both({}, {})", "or": "either({}, {})", "not": "invert({})", "stop": "{}"}
-_SPELLINGS |= {"rounded": "{}"}
+_SPELLINGS |= {"rounded": "{}", "exp": "quick_exp({})"}
 _SPELLINGS |= {"if_site": "select(nonzero(d[Model::record - 1]), {}, splat(0))"}
+# A function with no more operations and stores than this costs less than its call.
+_SHORT = 48
 
 
 def render(kernel: Kernel, header: str, ending: str = "kernel/exports.h") -> str:
@@ -66,6 +68,7 @@ class _Printer:
         self.calls: dict[str, str] = {}
         self.systems: dict[str, str] = {}
         self.tapes = taped(kernel, self.layout)
+        self.as_written = self.g.as_written()
 
     def lines(self) -> Iterator[str]:
         kernel, layout = self.kernel, self.layout
@@ -153,8 +156,7 @@ class _Printer:
         for statement in body:
             first, *rest = self._statement(statement, is_rare)
             yield indent + first
-            # A guarded loop is the one branch that does much work.
-            is_cold = isinstance(statement, If | DenseFactor)
+            is_cold = isinstance(statement, DenseFactor) or getattr(statement, "is_rare", False)
             for inner, line in zip(statement.bodies.values(), rest, strict=False):
                 yield from self._body(inner, indent + "  ", is_cold)
                 yield indent + line
@@ -222,7 +224,10 @@ class _Printer:
         pointers = ["w", "d"] if uses_record else ["w"]
         self.calls[compute.name] = f"{compute.name}({', '.join(pointers)});"
         arguments = ", ".join(f"[[maybe_unused]] V* __restrict {name}" for name in pointers)
-        yield f"\n{'NEML2AOT_RARE ' * is_rare}NEML2AOT_BLOCK void {compute.name}({arguments}) {{"
+        kind = "NEML2AOT_RARE NEML2AOT_BLOCK" if is_rare else "NEML2AOT_BLOCK"
+        if not is_rare and len(nodes) + len(compute.stores) <= _SHORT:
+            kind = "NEML2AOT_INLINE"
+        yield f"\n{kind} void {compute.name}({arguments}) {{"
         # A cell is copied before it is overwritten, if the function also reads it.
         copies: dict[int, str] = {}
 
@@ -251,6 +256,8 @@ class _Printer:
             if node in fused and not fused[node]:
                 continue
             op, args = fused.get(node) or g.nodes[node][:2]
+            if op == "pow" and node not in self.as_written:
+                op = "quick_pow"
             yield f"  const V v{node} = {spelled(op, list(map(operand, args)))};"
             for cell in pending.pop(node, ()):
                 yield from store(cell, node)

@@ -1,5 +1,7 @@
 """The elastic trial, the sorting of points into packs, and the code for a lone point."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +48,21 @@ def test_every_way_through_matches_eager(case):
     assert_matches(blocks["stress"]["strain"], slopes["stress"]["strain"], 1e-8)
     change = model.jvp(inputs, {"strain": inputs["strain"]})[1]["stress"]
     assert_matches(change, (slopes["stress"]["strain"] * inputs["strain"][:, None]).sum(-1), 1e-8)
+
+
+def test_the_return_map_leaves_newton_little_to_do(case):
+    model, source, inputs = case
+    eager, hurried = neml2aot.load_model(source, "model"), copy.deepcopy(model)
+    # With fewer, a point is late from the start, and goes back to the file's guess.
+    hurried.set_solver_config(max_its=2)
+    # Steps as a solver takes them, which turn the load and reverse it.
+    sizes = inputs["strain"] / 4, inputs["strain"].roll(1, -1) / 4, -inputs["strain"] / 8
+    for strain in sizes:
+        inputs = inputs | {"strain": strain, "t": inputs["t"] + 1, "t~1": inputs["t"]}
+        outputs = hurried.forward(inputs)
+        assert_matches(outputs, eager.jacobian(inputs)[0], 1e-9)
+        inputs |= {f"{name}~1": x for name, x in outputs.items() if f"{name}~1" in inputs}
+    assert (outputs["equivalent_plastic_strain"] > 0).sum() > POINTS / 5
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8, 13])

@@ -10,6 +10,7 @@ from neml2aot.kernel.ir import (
     Compute,
     Dependence,
     For,
+    If,
     Kernel,
     Solve,
     Statement,
@@ -54,6 +55,7 @@ def _hot(body: Iterable[Statement]) -> Iterator[Compute]:
     for statement in body:
         if isinstance(statement, Compute):
             yield statement
+        is_usual = isinstance(statement, If) and not statement.is_rare
         for role, inner in statement.bodies.items():
-            if isinstance(statement, For | Choice) or role in HOT_ROLES:
+            if isinstance(statement, For | Choice) or role in HOT_ROLES or is_usual:
                 yield from _hot(inner)

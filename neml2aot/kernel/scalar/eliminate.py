@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from neml2aot.kernel.scalar.differentiate import Linearisation, in_branches, linearise
@@ -223,11 +223,25 @@ def factorisations(
     return [*found, Factors(g, unknowns, (), ONE, "dense")]
 
 
+def delayed_factors(
+    g: Graph, residuals: Sequence[int], unknowns: Sequence[int], delays: Mapping[int, int]
+) -> Factors:
+    """For a guess, so its doubt is 1 only if there are none. Nodes wait for their delays."""
+    edges = without_vanishing(g, linearise(g, residuals, set(unknowns)), residuals, unknowns)
+    system = Elimination(g, edges, residuals, unknowns)
+    try:
+        system.run(lambda _, k: _net_edges(system, k) + 1e9 * delays.get(k, 0), 10 * len(edges))
+        system.finish_densely(list(system.rows), most=0)
+    except TooCostly:
+        return Factors(g, unknowns, (), ONE, "dense")
+    return system.factors(ZERO, "net-edges")
+
+
 def cheapest(candidates: Sequence[Factors], residuals: Sequence[int], solves: int) -> Factors:
     """By operation count, for one factorisation and so many right-hand sides."""
     g, n = candidates[0].g, len(residuals)
     primal = set(g.reachable(residuals))
-    rhs = [g.load(-1 - i) for i in range(n)]
+    rhs = g.stand_ins(n)
 
     def cost(factors: Factors) -> float:
         if factors.doubt == ONE:

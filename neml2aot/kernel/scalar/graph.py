@@ -67,6 +67,10 @@ class Graph:
     def load(self, cell: int) -> int:
         return self._intern(Node("load", (), cell))
 
+    def stand_ins(self, count: int) -> list[int]:
+        """New loads of no cell, which are there to be substituted."""
+        return [self.load(-len(self.nodes)) for _ in range(count)]
+
     def table(self, numbers: np.ndarray) -> int:
         """Constants that only the opcode `entry` can read."""
         numbers = numbers.astype(np.float64)

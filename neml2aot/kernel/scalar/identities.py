@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 from neml2aot.kernel.scalar.differentiate import Linearisation, needed_by
-from neml2aot.kernel.scalar.graph import Graph
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 
 PRIME = 2**61 - 1
 
@@ -61,6 +61,19 @@ def without_vanishing(
         if tangent := sum(field.value(slope) * tangents[arg] for arg, slope in live) % PRIME:
             tangents[node], kept[node] = tangent, live
     return needed_by(outputs, kept)
+
+
+def without_repeats(g: Graph, roots: Sequence[int], known: Collection[int] = ()) -> list[int]:
+    """The roots, with each node replaced by a known or earlier one that is the same function.
+    This rounds in another way, and so is only for a guess."""
+    field, moved = Identities(g), dict[int, int]()
+    first = {field.value(node): node for node in sorted({ZERO, ONE, *known}, reverse=True)}
+    for node in g.reachable(roots):
+        op, args, _ = g.nodes[node]
+        if (value := field.value(node)) not in first:
+            first[value] = g(op, *(moved[arg] for arg in args)) if args else node
+        moved[node] = first[value]
+    return [moved[root] for root in roots]
 
 
 def _exact(number: float) -> int:

@@ -28,6 +28,8 @@
 #include "neml2aot/kernel/window.h"
 #endif
 
+#include <initializer_list>
+
 #include "neml2aot/kernel/sites.h"
 #include "neml2aot/kernel/waiting.h"
 
@@ -129,8 +131,8 @@ NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
   if constexpr (few<Mode> > 0)
     if (job.end - job.begin <= few<Mode>)
       return neml2aot_run_alone(&job, &outcome);
-  for (int64_t point = job.begin; job.status && point < job.end; ++point)
-    job.status[point] = 0;
+  if (job.status)
+    std::memset(job.status + job.begin, 0, (job.end - job.begin) * sizeof *job.status);
   if constexpr (lanes > 1 || is_usual<Mode>)
     run_packs<M, Mode>(job, outcome);
 }
@@ -143,7 +145,10 @@ constexpr Kernel make_kernel() {
   };
   // The points that wait take four more workspaces, of which they touch only the inputs.
   const int64_t values = workspace<M> * (lanes > 1 && (Modes::chooses || ...) ? 5 : 1);
-  return {((1u << Modes::mode) | ...), values * int64_t(sizeof(V)), M::operations, run};
+  Kernel kernel{((1u << Modes::mode) | ...), values * int64_t(sizeof(V)), M::operations, run};
+  kernel.sites = M::sites;
+  kernel.site_bytes = M::record * int64_t(sizeof(Real));
+  return kernel;
 }
 
 } // namespace neml2aot::detail

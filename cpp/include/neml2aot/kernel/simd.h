@@ -12,6 +12,8 @@
 
 #include "neml2aot/detail/job.h"
 
+#define NEML2AOT_PACKS
+
 #if NEML2AOT_BYTES == 64
 #define NEML2AOT_X86(name) _mm512_##name
 #elif NEML2AOT_BYTES == 32
@@ -31,6 +33,7 @@ using Real = NEML2AOT_REAL;
 using Integer = std::conditional_t<sizeof(Real) == 8, int64_t, int32_t>;
 typedef Real V __attribute__((vector_size(NEML2AOT_BYTES)));
 typedef Integer Bits __attribute__((vector_size(NEML2AOT_BYTES)));
+typedef uint64_t Word __attribute__((vector_size(NEML2AOT_BYTES)));
 
 constexpr int lanes = NEML2AOT_BYTES / sizeof(Real);
 

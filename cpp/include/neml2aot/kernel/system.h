@@ -6,6 +6,7 @@
 
 #include "neml2aot/detail/newton.h"
 #include "neml2aot/kernel/dense.h"
+#include "neml2aot/kernel/powers.h"
 
 namespace neml2aot::detail {
 

@@ -89,7 +89,10 @@ struct PackRunner : Pack {
           for (int c = 0; c < port.size; ++c)
             cells(port)[c] = splat(0);
       });
-    status = select(nonzero(taint), splat(NEML2AOT_INPUT_NOT_FINITE), splat(0));
+    // Branches, since the processor runs ahead of those, but waits for a chain of masks.
+    status = splat(0);
+    if (__builtin_expect(any(nonzero(taint)), false))
+      fail(nonzero(taint), splat(NEML2AOT_INPUT_NOT_FINITE));
 
     Mode::run(static_cast<Pack&>(*this));
 
@@ -106,7 +109,8 @@ struct PackRunner : Pack {
     };
     M::outputs([&](auto port) NEML2AOT_VISITOR { store(job->outputs[port.index], port); });
     Mode::results([&](auto port) NEML2AOT_VISITOR { store(job->results[port.index], port); });
-    fail(nonzero(taint), splat(NEML2AOT_RESULT_NOT_FINITE));
+    if (__builtin_expect(any(nonzero(taint)), false))
+      fail(nonzero(taint), splat(NEML2AOT_RESULT_NOT_FINITE));
     if (any(nonzero(status)))
       for (int i = 0; i < window.count; ++i)
         if (lane(status, i) > 0)

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "neml2aot/kernel/simd.h"
+#include "neml2aot/kernel/shuffle.h"
 
 namespace neml2aot::detail {
 
@@ -96,6 +96,8 @@ NEML2AOT_INLINE int store_many(Real*, int64_t, const V*, int, int) { return 0; }
 #endif
 
 NEML2AOT_INLINE void load_dense(const Real* from, int64_t stride, V* to, int size) {
+  if (load_whole(from, stride, to, size))
+    return;
   if (size == 1 && stride == 1) {
     std::memcpy(to, from, sizeof(V));
     return;
@@ -110,6 +112,8 @@ NEML2AOT_INLINE void load_dense(const Real* from, int64_t stride, V* to, int siz
 
 NEML2AOT_INLINE void store_dense(Real* to, int64_t stride, const V* from, int rows, int columns,
                                  int column_stride) {
+  if (store_whole(to, stride, from, rows, columns, column_stride))
+    return;
   if (rows * columns == 1 && stride == 1) {
     std::memcpy(to, from, sizeof(V));
     return;

@@ -1,0 +1,112 @@
+"""A Macaulay bracket in a system, and the flow that it drives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from neml2aot.kernel.newton import parts
+from neml2aot.kernel.return_map import Guess
+from neml2aot.kernel.scalar.differentiate import push_forward
+from neml2aot.kernel.scalar.eliminate import Factors
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+
+# Newton steps on the excess, at each balance in turn. From within a factor of two, the first
+# three reach round-off for all but the mildest flow.
+_SCALAR_STEPS = (3, 2, 1)
+
+
+class Bracket:
+    """The node max(excess, 0), and the `rate` through which alone it reaches the residuals."""
+
+    def __init__(self, g: Graph, node: int, residuals: list[int], varying: set[int]) -> None:
+        self.g, self.node, self.excess = g, node, max(g.nodes[node].args)
+        self.residuals = residuals
+        # The excess that the last balance left.
+        self._left = ZERO
+        chain = {node}
+        for user in sorted(varying):
+            sources = [arg for arg in g.nodes[user].args if arg in varying]
+            if sources and chain.issuperset(sources):
+                chain.add(user)
+        self.rate = next(
+            x
+            for x in sorted(chain, reverse=True)
+            if node not in g.reachable(residuals, {x}) and self._vanishes(x)
+        )
+        at_rest = g("eq", self._rate_at(ZERO, self.rate), ZERO)
+        self.is_shut = g("and", g("lt", self.excess, ZERO), at_rest)
+        powers = [x for x in g.reachable([self.rate]) if x in chain and g.nodes[x].op == "pow"]
+        self.power = g.nodes[powers[0]].args[1] if powers else ONE
+
+    def _vanishes(self, rate: int) -> bool:
+        """By its form, so that it has no slope in anything. A zero exponent is seen at run time."""
+        g, at_rest = self.g, self._rate_at(ZERO, rate)
+        powers = [x for x in g.reachable([at_rest]) if g.nodes[x].op == "pow"]
+        # A guarded power of zero has a base of 1 wherever its value is not used.
+        bases = {x: g.nodes[x].args[0] for x in powers}
+        zeros = {
+            x: ZERO for x, b in bases.items() if b == ZERO or g.nodes[b].args[1:] == (ONE, ZERO)
+        }
+        return g.substituted([at_rest], zeros) == [ZERO]
+
+    def _rate_at(self, excess: int, rate: int) -> int:
+        return self.g.substituted([rate], {self.node: excess})[0]
+
+    def flowed(
+        self, u: list[int], trial: list[int], factors: Factors, tensors: Sequence[int]
+    ) -> Guess:
+        """The trial, moved by the flow that balances it to first order."""
+        g, slopes = self.g, push_forward(self.g, self.residuals, {self.rate: ONE})
+
+        def along_flow_at(state: list[int]) -> tuple[list[int], int]:
+            at_state = {self.rate: ZERO} | dict(zip(u, state, strict=True))
+            pushes = g.substituted(slopes, at_state)
+            moves = factors.solve(pushes)
+            spare = g.stand_ins(len(u))
+            change = push_forward(g, [self.excess], dict(zip(u, spare, strict=True)))
+            along = dict(zip([*u, *spare], [*trial, *moves], strict=True))
+            excess, fall = g.substituted([self.excess, *change], along)
+            rate = self.balance(excess, g("neg", fall), 0)
+            return [g.dot((ONE, rate), pair) for pair in zip(trial, moves, strict=True)], rate
+
+        guess, rate = along_flow_at(trial)
+        # Flow that acts on a tensor itself, as recall does on a back stress, also turns its own
+        # direction. Halfway there, the direction is nearly that of the root.
+        inside = {node for node in g.reachable([self.excess]) if g.nodes[node].args}
+        direct = set(g.reachable(slopes, inside))
+        recalled = [x for x in parts(tensors) if len(u[x]) > 1 and direct.issuperset(u[x])]
+        if not recalled:
+            return Guess(guess, rate, ONE)
+        half = g.const(0.5)
+        better, _ = along_flow_at(
+            [g("mul", half, g("add", *x)) for x in zip(trial, guess, strict=True)]
+        )
+
+        def distance(other: list[int], part: slice) -> int:
+            return g.total(
+                g("abs", g("sub", *x)) for x in zip(better[part], other[part], strict=True)
+            )
+
+        # If the two disagree, the step is so long that the tensor saturates, and both are far off.
+        tests = (g("le", distance(guess, x), g("mul", half, distance(trial, x))) for x in recalled)
+        return Guess(better, rate, g.total(tests, "and"))
+
+    def balance(self, excess: int, stiffness: int, count: int) -> int:
+        """The rate at the excess x that it leaves: x + stiffness rate(x) = excess.
+        After `count` earlier balances, it starts from the last."""
+        g, x = self.g, self._left
+        # Where flow adds to the excess, there may be several roots, and Newton is left to choose.
+        flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
+        slope = push_forward(g, [self.rate], {self.node: ONE})[0]
+        excess, stiffness = (g("select", flows, value, ONE) for value in (excess, stiffness))
+        if not count:
+            # Each term alone gives a bound from above, and from there Newton cannot overshoot.
+            ratio = g("div", excess, g("mul", stiffness, self._rate_at(excess, self.rate)))
+            x = g("mul", excess, g("pow", g("minimum", ratio, ONE), g("div", ONE, self.power)))
+        for _ in range(_SCALAR_STEPS[count]):
+            rate, steepness = g.substituted([self.rate, slope], {self.node: x})
+            surplus = g("add", g("sub", x, excess), g("mul", stiffness, rate))
+            step = g("div", surplus, g("add", ONE, g("mul", stiffness, steepness)))
+            x, rate = g("sub", x, step), g("sub", rate, g("mul", steepness, step))
+        self._left = x
+        return g("select", flows, rate, ZERO)

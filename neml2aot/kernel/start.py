@@ -1,0 +1,108 @@
+"""Where Newton starts, at a point whose elastic trial does not hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from neml2aot.kernel.bracket import Bracket
+from neml2aot.kernel.return_map import Balance, Flow, Guess, find_return_map
+from neml2aot.kernel.scalar.differentiate import push_forward
+from neml2aot.kernel.scalar.eliminate import Factors
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+from neml2aot.kernel.scalar.identities import without_repeats
+
+
+class Trial(NamedTuple):
+    """One step from `u` to `state`, on the `residuals` with no flow. Every point computes the
+    nodes in `known`; with none, the trial costs enough to be spared where it cannot hold."""
+
+    u: list[int]
+    state: list[int]
+    residuals: Sequence[int]
+    factors: Factors
+    tensors: Sequence[int]
+    known: Collection[int]
+
+
+class Start(NamedTuple):
+    """A complementarity condition starts on `branch`. `reference` stands for the first squared
+    residual. Outside the mask `may_hold`, the point is seen to flow without a trial."""
+
+    state: Sequence[int]
+    branch: int
+    reference: int
+    may_hold: int
+
+
+def plain_start(g: Graph, trial: Trial) -> Start:
+    return _start(g, trial, Guess(trial.state, ZERO, ONE), ZERO)
+
+
+def start_of_bracket(
+    g: Graph, residuals: Sequence[int], trial: Trial, bracket: Bracket, iteration: int
+) -> Start:
+    flow = Flow(residuals, trial.u, bracket.rate, bracket.excess)
+    plain = bracket.flowed(trial.u, trial.state, trial.factors, trial.tensors)
+    # The return map saves several iterations, but must be worth it where it saves only one.
+    budget = iteration + g.cost(g.reachable(plain.state, set(g.reachable(trial.state))))
+    if found := _returned(g, flow, trial, bracket.balance, budget):
+        return _start(g, trial, *found)
+    return _start(g, trial, plain, _square_of_flow(g, flow, trial.state, plain.rate))
+
+
+def start_of_limit(
+    g: Graph, residuals: Sequence[int], trial: Trial, row: int, limit: int, iteration: int
+) -> Start:
+    """The unknown of this row is the rate, and it takes the `limit` up to zero."""
+
+    def others(nodes: Sequence[int]) -> list[int]:
+        return [*nodes[:row], *nodes[row + 1 :]]
+
+    def balance(excess: int, stiffness: int, _: int) -> int:
+        flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
+        return g("select", flows, g("div", excess, stiffness), ZERO)
+
+    flow = Flow(others(residuals), others(trial.u), trial.u[row], g("neg", limit))
+    if not (found := _returned(g, flow, trial, balance, 2 * iteration)):
+        return plain_start(g, trial)
+    guess, square, may_hold = found
+    state = [*guess.state[:row], guess.rate, *guess.state[row:]]
+    return _start(g, trial, guess._replace(state=state), square, may_hold)
+
+
+def _returned(
+    g: Graph, flow: Flow, trial: Trial, balance: Balance, budget: int
+) -> tuple[Guess, int, int] | None:
+    """The return map's guess, the square of its flow, and where the trial may hold."""
+    found = find_return_map(g, flow)
+    if not found:
+        return None
+    state, rate, is_trusted = found.solved(balance)
+    square = _square_of_flow(g, flow, found.trial, rate)
+    roots = [found.trial_excess, square, rate, is_trusted, *state]
+    excess, square, rate, is_trusted, *state = without_repeats(g, roots, trial.known)
+    if g.cost(g.reachable(state, set(g.reachable([*trial.state, *trial.known])))) > budget:
+        return None
+    may_hold = ONE if trial.known else g("not", g("lt", ZERO, excess))
+    return Guess(state, rate, is_trusted), square, may_hold
+
+
+def _square_of_flow(g: Graph, flow: Flow, state: Sequence[int], rate: int) -> int:
+    slopes = push_forward(g, flow.residuals, {flow.rate: ONE})
+    pushes = g.substituted(slopes, dict(zip(flow.u, state, strict=True)) | {flow.rate: ZERO})
+    return g("mul", g("mul", rate, rate), g.dot(pushes, pushes))
+
+
+def _start(g: Graph, trial: Trial, guess: Guess, square: int, may_hold: int = ONE) -> Start:
+    """A guess in doubt gives way to the file's."""
+    is_sound = g("and", guess.is_trusted, is_finite(g, guess.state))
+    state = [g("select", is_sound, *x) for x in zip(guess.state, trial.u, strict=True)]
+    binds = g.as_number(g("and", is_sound, g("lt", ZERO, guess.rate)))
+    reference = g("add", g.dot(trial.residuals, trial.residuals), square)
+    return Start(state, binds, g("select", is_sound, reference, ZERO), may_hold)
+
+
+def is_finite(g: Graph, nodes: Sequence[int]) -> int:
+    return g("lt", g("abs", g.total(nodes)), g.const(math.inf))
