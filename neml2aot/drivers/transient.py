@@ -11,6 +11,7 @@ from neml2aot.drivers.driver import Driver, Progress, Values, is_compiled, place
 from neml2aot.drivers.results import destination, write_results
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
+from neml2aot.models.model import refuse_nan
 from neml2aot.program.state import State
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.settings import EVERY_INPUT, split_lag
@@ -155,8 +156,13 @@ class TransientDriver(Driver, _Initial, _Prescribed):
         return self.result_out[-1]
 
     def _evaluate(self, step: int, inputs: Values, target: dict[str, Any]) -> Values:
-        outputs = self.model.evaluate(self._completed(inputs, target))
-        return {name: outputs[name] for name in self.model.output_spec}
+        given = self._completed(inputs, target)
+        outputs = self.model.evaluate(given)
+        outputs = {name: outputs[name] for name in self.model.output_spec}
+        # A compiled model fails such points itself.
+        if not is_compiled(self.model):
+            refuse_nan(self.model, given, outputs)
+        return outputs
 
     def _completed(self, inputs: Values, target: dict[str, Any]) -> Values:
         return {

@@ -15,6 +15,7 @@ from neml2aot.models.failure import FailedPoint
 from neml2aot.schema import Component
 from neml2aot.types import Scalar, TensorWrapper
 from neml2aot.types.elementary import where
+from neml2aot.types.tensor import common_batch
 
 Spec = dict[str, type[TensorWrapper]]
 Values = dict[str, TensorWrapper]
@@ -33,6 +34,17 @@ def partial_result(
     error = ConvergenceError(message, converged, kept)
     error.point = FailedPoint.of_eager(model, converged, inputs)
     return error
+
+
+def refuse_nan(model: Model, inputs: Values, outputs: Values) -> None:
+    """Fail the points at which an output is NaN, as it is outside a law's domain."""
+    if names := [name for name, x in outputs.items() if x.data.isnan().any()]:
+        batch, lost = common_batch(*outputs.values()), []
+        for x in (outputs[name] for name in names):
+            lost.append(x.broadcast(batch, x.sub_batch_shape).data.isnan().reshape(*batch, -1))
+        good = ~torch.cat(lost, -1).any(-1)
+        message = f"gives NaN for {names[0]!r} at {int((~good).sum())} of {good.numel()} points"
+        raise partial_result(str(model.error(message)), good, outputs, model, inputs)
 
 
 def refuse_solves(owner: Component, inner: Model, option: str) -> None:
