@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
+import itertools
 import re
 import sys
 import traceback
@@ -30,7 +33,18 @@ def import_extensions(paths: Iterable[str | Path]) -> list[Path]:
     return list(dict.fromkeys(sources))
 
 
+@functools.cache
+def _stand_ins() -> set[str]:
+    """The packages, such as neml2, that an adapter now provides for extensions to import."""
+    entries = importlib.metadata.entry_points(group="neml2aot.packages")
+    for entry in entries:
+        if entry.name not in sys.modules:
+            entry.load()()
+    return set(entries.names)
+
+
 def _import(name: str) -> ModuleType:
+    stand_ins = _stand_ins()
     path = Path(name).resolve()
     if not path.exists():
         if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
@@ -42,7 +56,7 @@ def _import(name: str) -> ModuleType:
     if str(path.parent) not in sys.path:
         # Last, so that a user's random.py does not hide the standard one.
         sys.path.append(str(path.parent))
-    module_name = _module_name(path, source)
+    module_name = _package(path, stand_ins) + _module_name(path, source)
     if module_name in sys.modules:
         return sys.modules[module_name]
     loader = importlib.machinery.SourceFileLoader(module_name, str(source))
@@ -57,6 +71,13 @@ def _import(name: str) -> ModuleType:
     return module
 
 
+def _package(path: Path, stand_ins: set[str]) -> str:
+    """For a file of a package that has a stand-in, the prefix under which relative imports work."""
+    folders = list(itertools.takewhile(lambda x: (x / "__init__.py").is_file(), path.parents))
+    is_inside = folders and folders[-1].name in stand_ins
+    return "".join(f"{folder.name}." for folder in reversed(folders)) if is_inside else ""
+
+
 def _module_name(path: Path, source: Path) -> str:
     """The name that `import` would use, so that a module runs once, or another if that is taken."""
     importlib.invalidate_caches()
@@ -69,6 +90,8 @@ def _module_name(path: Path, source: Path) -> str:
 
 def _sources(module: ModuleType) -> list[Path]:
     top = module.__name__.partition(".")[0]
+    if top in _stand_ins():
+        return [Path(module.__file__ or "").resolve()]
     home = Path(getattr(sys.modules[top], "__file__", None) or "").resolve()
     folder = home.parent.parent if home.name == "__init__.py" else home.parent
     installed = folder.name in ("site-packages", "dist-packages")
