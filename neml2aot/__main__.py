@@ -4,14 +4,16 @@ import argparse
 import importlib
 import sys
 
+_COMMANDS = "compile", "link", "run", "fit", "inspect", "syntax", "neuron"
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m neml2aot",
-        usage="%(prog)s {compile,run,inspect,syntax,neuron} [--help] ...",
+        usage=f"%(prog)s {{{','.join(_COMMANDS)}}} [--help] ...",
         description="Compile, run and inspect NEML2 material models.",
     )
-    parser.add_argument("command", choices=["compile", "run", "inspect", "syntax", "neuron"])
+    parser.add_argument("command", choices=_COMMANDS)
     name = parser.parse_args(sys.argv[1:2]).command
     return importlib.import_module(f"neml2aot.cli.{name}").main(sys.argv[2:])
 

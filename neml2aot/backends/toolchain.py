@@ -22,6 +22,11 @@ CPU_TARGETS = {
     "x86-64-v4": ("x86-64-v4", {"float64": "_ZGVeN8", "float32": "_ZGVeN16"}),
     "aarch64": ("armv8-a", {}),
 }
+# Generated code gets each level by its extensions, since -march=x86-64-v2 needs GCC 11.
+_V2 = ["-march=x86-64", "-msse4.2", "-mpopcnt"]
+_V3 = [*_V2, "-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+_V4 = [*_V3, "-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl"]
+_CPU_FLAGS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4, "aarch64": ["-march=armv8-a"]}
 
 
 def host_target() -> str:
@@ -64,21 +69,17 @@ def dtype_flags(dtype: str) -> list[str]:
     ]
 
 
-def compile_command(cpu_target: str, dtype: str) -> list[str]:
+def source_command(cpu_target: str) -> list[str]:
     """The compiler and its flags, for generated code."""
-    march = CPU_TARGETS[cpu_target][0]
-    command = [*compiler(cpu_target), "-std=c++17", f"-march={march}", *dtype_flags(dtype)]
-    # The code is straight-line and already optimised: -O2 takes far longer and gains nothing.
+    command = [*compiler(cpu_target), "-std=c++17", *_CPU_FLAGS[cpu_target]]
+    # The code is straight-line and already optimised: -O2 takes far longer and gains little.
     command += ["-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-    return [
-        *command,
-        "-Wall",
-        "-Wextra",
-        "-fPIC",
-        "-fvisibility=hidden",
-        "-fno-exceptions",
-        f"-I{INCLUDE}",
-    ]
+    return [*command, "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-fno-exceptions"]
+
+
+def compile_command(cpu_target: str, dtype: str) -> list[str]:
+    """The same, for code that includes our headers."""
+    return [*source_command(cpu_target), *dtype_flags(dtype), f"-I{INCLUDE}"]
 
 
 def haste_flags(cpu_target: str) -> list[str]:

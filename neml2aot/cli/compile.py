@@ -15,7 +15,7 @@ from neml2aot.backends.toolchain import CPU_TARGETS
 from neml2aot.cli.common import add_input_arguments, command, interruptible, show_progress
 from neml2aot.compiler.api import plan
 from neml2aot.compiler.driver import compile_file
-from neml2aot.compiler.options import DTYPES, Options
+from neml2aot.compiler.options import DTYPES, STRAIN_MEASURES, Options
 from neml2aot.compiler.run import Run, silent
 from neml2aot.compiler.targets import DEVICES, HOSTS
 from neml2aot.errors import InputError
@@ -83,6 +83,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--cuda-arch", metavar="ARCH", help="GPUs to build for (default: sm_80 sm_90)", **several)
     for name, host in HOSTS.items():
         add(f"--{name}", action="store_true", help=f"also build {host.what}")
+    add("--material-name", metavar="NAME", help="the name by which those hosts know the model")
+    add(
+        "--finite-strain",
+        choices=STRAIN_MEASURES,
+        help="give those hosts a small-strain model in logarithmic strain",
+    )
+    add(
+        "--mgis-parameter",
+        metavar="NAME",
+        help="a promoted parameter, or a pattern, that is no material property but has a default",
+        **repeated,
+    )
     for flag, kind, metavar, text in (
         ("target", str, "TARGET", ", ".join(TARGETS)),
         ("tile", int, "POINTS", "points in each call of a Neuron graph"),
@@ -153,6 +165,9 @@ def _options(args: argparse.Namespace) -> Options:
         cpu_targets=tuple(dict.fromkeys(args.cpu_target)),
         cuda_archs=tuple(args.cuda_arch),
         hosts=tuple(name for name in HOSTS if getattr(args, name)),
+        material_name=args.material_name,
+        finite_strain=args.finite_strain,
+        mgis_parameters=tuple(args.mgis_parameter),
         neuron_target=args.neuron_target,
         neuron_tile=args.neuron_tile,
         neuron_timeout=args.neuron_timeout,

@@ -64,6 +64,11 @@ def _options(
     cpu_target: str | Sequence[str] = (),
     cuda_arch: str | Sequence[str] = (),
     umat: bool = False,
+    vumat: bool = False,
+    mgis: bool = False,
+    material_name: str | None = None,
+    finite_strain: str | None = None,
+    mgis_parameters: str | Sequence[str] = (),
     neuron_target: str = Options.neuron_target,
     neuron_tile: int = Options.neuron_tile,
     neuron_timeout: float = Options.neuron_timeout,
@@ -93,7 +98,12 @@ def _options(
         emit=_several(emit),
         cpu_targets=tuple(dict.fromkeys(_several(cpu_target))),
         cuda_archs=_several(cuda_arch),
-        hosts=("umat",) if umat else (),
+        hosts=tuple(
+            name for name, on in {"umat": umat, "vumat": vumat, "mgis": mgis}.items() if on
+        ),
+        material_name=material_name,
+        finite_strain=finite_strain,
+        mgis_parameters=_several(mgis_parameters),
         neuron_target=neuron_target,
         neuron_tile=neuron_tile,
         neuron_timeout=neuron_timeout,
@@ -122,9 +132,9 @@ def export_model_for_aoti(
 
     The options are NEML2's: `device`, `dtype`, `promoted`, `example_batch_shape`, `dynamic_batch`,
     `derivatives`, `renames`, `pre`, `additional_args`, `load` and `jobs`; and ours: `driver`,
-    `emit`, `cpu_target`, `cuda_arch`, `umat`, `opt_level`, `check`, `allow_python`,
-    `neuron_target`, `neuron_tile` and `neuron_timeout`.
-    `progress_cb` gets the name of each file as it is written.
+    `emit`, `cpu_target`, `cuda_arch`, `umat`, `vumat`, `mgis`, `material_name`, `finite_strain`,
+    `mgis_parameters`, `opt_level`, `check`, `allow_python`, `neuron_target`, `neuron_tile` and
+    `neuron_timeout`. `progress_cb` gets the name of each file as it is written.
     """
     chosen = _options(hit_path, model_name, output=output_dir, **options)
     with Run(progress=lambda _, __, name: progress_cb(name) if progress_cb else None) as run:

@@ -64,7 +64,7 @@ def export(loaded: LoadedModel, options: Options, run: Run) -> Program:
     segments = run(partition, model)
     run(check_names, model, segments, promoted, request)
     program = request.apply(run(lower, loaded.name, model, segments, inputs, promoted))
-    return run(add_host_pairs, program, options.hosts) if options.hosts else program
+    return run(add_host_pairs, program, options) if options.hosts else program
 
 
 def plan_builds(program: Program, loaded: LoadedModel, options: Options, run: Run) -> Plan:

@@ -5,6 +5,7 @@ What needs torch is imported where it is used, so that a compile from the cache 
 
 from __future__ import annotations
 
+import re
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,10 @@ from neml2aot.backends.neuron import neuronx_cc
 from neml2aot.backends.toolchain import CPU_TARGETS
 from neml2aot.compiler.targets import DEVICES, NO_CUDA_GRAPHS, TARGETS, Target
 from neml2aot.errors import InputError, suggest
+from neml2aot.hosts.source import plain_name
 
 DTYPES = ("float64", "float32")
+STRAIN_MEASURES = ("hencky",)
 # Far above any useful tile. It catches a slip of the finger.
 _MAX_TILE = 1 << 20
 
@@ -43,6 +46,9 @@ class Options:
     cpu_targets: tuple[str, ...] = ()
     cuda_archs: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
+    material_name: str | None = None
+    finite_strain: str | None = None
+    mgis_parameters: tuple[str, ...] = ()
     neuron_target: str = "trn1"
     neuron_tile: int = 1024
     neuron_timeout: float = 3600
@@ -60,6 +66,7 @@ class Options:
         _among("--device", self.devices, DEVICES)
         _among("--dtype", [self.dtype or "float64"], DTYPES)
         self._check_neuron()
+        self._check_hosts()
         offered = [e for target in TARGETS if target.name in self.devices for e in target.engines]
         _among("--emit", self.emit, tuple(dict.fromkeys(offered)))
         _among("--cpu-target", self.cpu_targets, tuple(CPU_TARGETS))
@@ -93,6 +100,22 @@ class Options:
 
     def dtype_for(self, device: str) -> str:
         return self.dtype or ("float32" if device == "neuron" else "float64")
+
+    def _check_hosts(self) -> None:
+        for flag in ("material_name", "finite_strain"):
+            if getattr(self, flag) is not None and not self.hosts:
+                raise InputError(f"--{flag.replace('_', '-')} needs --umat, --vumat or --mgis")
+        if self.mgis_parameters and "mgis" not in self.hosts:
+            raise InputError("--mgis-parameter needs --mgis")
+        if self.finite_strain is not None:
+            _among("--finite-strain", [self.finite_strain], STRAIN_MEASURES)
+        # A deck's 80 characters must also hold ABAQUSNL_ or _PSTRESS.
+        name, form = self.material_name, "[A-Za-z][A-Za-z0-9_-]{0,69}"
+        if name is not None and not (re.fullmatch(form, name) and plain_name(name)):
+            raise InputError(
+                f"--material-name cannot be {name!r}. A name starts with a letter, and has at most "
+                "70 letters, digits, underscores and hyphens. ABAQUS is only a prefix."
+            )
 
     def _check_neuron(self) -> None:
         _among("--neuron-target", [self.neuron_target], neuronx_cc.TARGETS)

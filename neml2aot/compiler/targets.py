@@ -5,19 +5,20 @@ Back ends are imported where they are used, as options are checked against the t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import Build
 from neml2aot.backends.neuron import neuronx_cc
+from neml2aot.hosts.library import FILES
 
 if TYPE_CHECKING:
     from neml2aot.compiler.options import Options
     from neml2aot.compiler.run import Run
     from neml2aot.export.load import LoadedModel
-    from neml2aot.program import Pair, Program
+    from neml2aot.program import Program
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,9 @@ class Task:
 class Host:
     """A solver's own interface, which the flag of its name asks for. The runtime never loads it.
 
-    It needs the derivatives `pairs`, and the command prints its file of `instructions`."""
+    The command prints its file of `instructions`."""
 
     what: str
-    pairs: Callable[[Program], Sequence[Pair]]
     instructions: str
 
 
@@ -113,28 +113,20 @@ def neuron_graphs(task: Task) -> list[Build]:
     return neuron_builds(task.program, task.options)
 
 
-def _umat_pairs(program: Program) -> Sequence[Pair]:
-    from neml2aot.backends.umat.layout import lay_out
+def _host(name: str, what: str) -> Target:
+    def builder(task: Task) -> list[Build]:
+        from neml2aot.compiler.hosts import host_builds
 
-    return list(lay_out(program).tangents.values())
+        return host_builds(task)
 
+    builder.__name__ = name  # of its job
+    return Target(name, (), _find_cxx, builder, Host(what, f"{name}/{FILES[name][-1]}"))
 
-def umat(task: Task) -> list[Build]:
-    from neml2aot.backends.umat.build import tangent_program, umat_builds
-    from neml2aot.backends.umat.deck import deck
-    from neml2aot.backends.umat.layout import lay_out
-    from neml2aot.compiler.kernels import host_kernel
-
-    layout = lay_out(task.program)
-    program = tangent_program(task.program, layout)
-    kernel, lines = host_kernel(task, program), deck(program, layout, task.loaded)
-    return umat_builds(program, layout, kernel, lines, task.options.cpu_targets)
-
-
-_UMAT = Host("a UMAT, for Abaqus or CalculiX", _umat_pairs, "umat/material.inp")
 
 TARGETS = (
-    Target("umat", (), _find_cxx, umat, _UMAT),
+    _host("umat", "a UMAT, for Abaqus/Standard or CalculiX"),
+    _host("vumat", "a VUMAT, for Abaqus/Explicit"),
+    _host("mgis", "a library with MFront's generic interface"),
     Target("cpu", ("kernel",), _find_cxx, cpu_kernel),
     Target("cuda", ("kernel",), _find_nvcc, cuda_kernel),
     Target("cpu", ("pt2",), _find_cxx, pt2_graphs),
@@ -151,7 +143,9 @@ def find_tools(options: Options) -> None:
         target.find_tools(options)
 
 
-def add_host_pairs(program: Program, hosts: Sequence[str]) -> Program:
+def add_host_pairs(program: Program, options: Options) -> Program:
     """The engines get the hosts' derivatives too, so that --check covers them."""
-    needed = [pair for name in hosts for pair in HOSTS[name].pairs(program)]
+    from neml2aot.compiler.hosts import host_pairs
+
+    needed = [pair for name in options.hosts for pair in host_pairs(program, name, options)]
     return program.with_pairs([*program.pairs, *needed])

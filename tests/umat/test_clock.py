@@ -8,7 +8,7 @@ from support import HIT
 from torch.fx.experimental.proxy_tensor import make_fx
 from umat_host import Umat
 
-from neml2aot.backends.umat.clock import reads_clock
+from neml2aot.hosts.clock import reads_clock
 from neml2aot.program import Forward, Piece, PointGraph, Port, Program
 
 SHEAR, G, ETA = [0, 0, 0, 0.01, 0, 0], 1000, 1e-2

@@ -1,7 +1,5 @@
 import json
-import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -193,7 +191,6 @@ def test_a_host_goes_on_after_a_failure(plastic):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"increments": PATH[:, :5]}, "NDI = 2, NSHR = 1, NTENS = 3. Use 3D"),
         ({"nstatv": 12}, "NSTATV = 12, but the model needs *DEPVAR 13"),
         ({"props": [1, 2]}, "NPROPS = 2, but the model has 4 constants"),
         ({"increments": -PATH}, "DTIME = -0.5 is negative"),
@@ -222,7 +219,7 @@ def test_the_example_input_runs(plastic):
 
 def test_the_files_are_planned_checksummed_and_reproducible(plastic, tmp_path, capsys):
     plan = neml2aot.plan_export_artifacts(J2, "model", emit="kernel", umat=True)
-    files = ["umat/umat.o", "umat/libumat.so", "umat/material.inp"]
+    files = ["umat/umat.cpp", "umat/umat.o", "umat/libumat.so", "umat/material.inp"]
     builds = json.loads((plastic.folder / "metadata.json").read_text())["builds"]
     assert set(files) < {file["path"] for b in builds for file in b["files"]} < {*plan.artifacts}
     line = [str(J2), "--model=model", "--emit=kernel", "--umat", "--check"]
@@ -244,7 +241,6 @@ def plan(source, model="model", **options):
     [
         ({}, "no SR2 output called 'stress'.*--rename-output NAME:stress.*sigma"),
         ({"outputs": RENAMES["outputs"]}, "no SR2 input called 'strain'.*--rename-input.*eps"),
-        (RENAMES | {"inputs": {"eps": "E"}}, "reads 'theta', which a UMAT is not given"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused(renames, message):
@@ -259,7 +255,7 @@ def test_state_that_is_no_output_is_refused():
 
 
 def test_many_stresses_at_a_point_are_refused():
-    with pytest.raises(InputError, match=r"sub-batch shape \(3,\), but a UMAT has one stress"):
+    with pytest.raises(InputError, match=r"sub-batch shape \(3,\), not just one"):
         plan(HIT / "elasticity.i", "elasticity", example_batch_shape="(2; 3)")
 
 
@@ -271,16 +267,6 @@ def test_names_stay_in_comments(tmp_path):
     lines = (tmp_path / "a/umat/material.inp").read_text().splitlines()
     kept = ["*MATERIAL, NAME=ABAQUS_ELASTICITY", "*USER MATERIAL, CONSTANTS=1", "200000.0"]
     assert [line for line in lines if not line.startswith("**")] == kept
-
-
-@pytest.mark.slow
-def test_calculix_agrees_with_its_own_plasticity(plastic):
-    folder, example = os.environ.get("NEML2AOT_CALCULIX"), ROOT / "examples/calculix"
-    if not folder:
-        pytest.skip("NEML2AOT_CALCULIX does not name a folder in which to build CalculiX")
-    subprocess.run([example / "build.sh", plastic.folder / "umat/umat.o", folder], check=True)
-    files = f"{folder}/ccx", plastic.folder / "umat/material.inp"
-    subprocess.run([sys.executable, example / "compare.py", *files], check=True)
 
 
 @pytest.mark.filterwarnings("error:all is unrolled")

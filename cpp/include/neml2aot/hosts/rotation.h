@@ -1,45 +1,9 @@
-// Tensors between the host's form and the model's, and their rigid rotation.
+// The rigid rotation of state, which Abaqus leaves to a UMAT.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+#include "neml2aot/hosts/point.h"
 
-// The tables that these loops run over are constants, so each turn folds to a few moves.
-#define NEML2AOT_EACH _Pragma("GCC unroll 64")
-
-namespace neml2aot::umat {
-
-enum class Kind { Scalar, Vec, SR2, WR2, R2, MRP };
-
-constexpr int size_of(Kind kind) {
-  return kind == Kind::Scalar ? 1 : kind == Kind::SR2 ? 6 : kind == Kind::R2 ? 9 : 3;
-}
-
-// The host's order is 11 22 33 12 13 23, of which a plane element has the first four.
-constexpr int mandel_index[6] = {0, 1, 2, 5, 4, 3};
-constexpr double root2 = 1.4142135623730951;
-
-/// A Mandel component is the host's stress times this, or its engineering strain over this.
-constexpr double weight(int host_index) { return host_index < 3 ? 1 : root2; }
-
-inline void stress_to_mandel(const double* host, int count, double* mandel) {
-  NEML2AOT_EACH
-  for (int i = 0; i < 6; ++i)
-    mandel[mandel_index[i]] = i < count ? host[i] * weight(i) : 0;
-}
-
-inline void strain_to_mandel(const double* host, int count, double* mandel) {
-  NEML2AOT_EACH
-  for (int i = 0; i < 6; ++i)
-    mandel[mandel_index[i]] = i < count ? host[i] * (1 / weight(i)) : 0;
-}
-
-inline void stress_from_mandel(const double* mandel, int count, double* host) {
-  NEML2AOT_EACH
-  for (int i = 0; i < 6; ++i)
-    if (i < count)
-      host[i] = mandel[mandel_index[i]] * (1 / weight(i));
-}
+namespace neml2aot::detail {
 
 class Rotation {
 public:
@@ -55,13 +19,6 @@ public:
       if (r[i / 3][i % 3] != (i % 4 == 0))
         return false;
     return true;
-  }
-
-  double determinant() const {
-    double sum = 0;
-    for (int i = 0, j = 1, k = 2; i < 3; ++i, j = k, k = (k + 1) % 3)
-      sum += r[0][i] * (r[1][j] * r[2][k] - r[1][k] * r[2][j]);
-    return sum;
   }
 
   /// Turns one tensor, in the model's form.
@@ -99,7 +56,7 @@ private:
     turn_matrix(full);
     constexpr int places[6] = {0, 4, 8, 5, 2, 1};
     for (int i = 0; i < 6; ++i)
-      x[i] = full[places[i]] * weight(i);
+      x[i] = full[places[i]] * (i < 3 ? 1 : root2);
   }
 
   /// Multiplies quaternions, and returns the parameters of norm at most 1, which never blow up.
@@ -126,4 +83,4 @@ private:
   }
 };
 
-} // namespace neml2aot::umat
+} // namespace neml2aot::detail

@@ -1,0 +1,96 @@
+// What a UMAT and a VUMAT share: Abaqus's components, and its form of the state.
+#pragma once
+
+#include "neml2aot/hosts/energy.h"
+
+namespace neml2aot::detail {
+
+/// A Mandel component is the tensor's times this.
+constexpr double weight(int component) { return component < 3 ? 1 : root2; }
+
+/// Which components an element has: some normal ones, and then some shears.
+struct Components {
+  int direct, shear;
+  /// Explicit's shears go 12 23 31, and Standard's 12 13 23.
+  bool is_explicit;
+
+  NEML2AOT_INLINE bool is_known() const {
+    return direct == 3 ? shear == 1 || shear == 3
+                       : direct > 0 && direct < 3 && shear >= 0 && direct + shear <= 3;
+  }
+
+  /// Where the host has a Mandel component, or -1.
+  NEML2AOT_INLINE int at(int i) const {
+    if (i < 3)
+      return i < direct ? i : -1;
+    const int place = is_explicit && shear == 3 && i < 5 ? i - 2 : 5 - i;
+    return place < shear ? direct + place : -1;
+  }
+
+  /// A solid has no strain in the components that it lacks, and any other element no stress.
+  NEML2AOT_INLINE Free free() const {
+    Free bits = 0;
+    for (int i = 0; i < 6 && direct < 3; ++i)
+      bits |= Free(at(i) < 0) << i;
+    return bits;
+  }
+
+  /// The host's shears are `factor` times the tensor's.
+  template <class Number>
+  NEML2AOT_INLINE void read(const Number* host, int stride, double* mandel,
+                            double factor = 1) const {
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      mandel[i] = at(i) < 0 ? 0 : host[at(i) * stride] * (i < 3 ? 1 : root2 / factor);
+  }
+
+  template <class Number>
+  NEML2AOT_INLINE void write(const double* mandel, Number* host, int stride) const {
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      if (at(i) >= 0)
+        host[at(i) * stride] = Number(mandel[i] * (1 / weight(i)));
+  }
+};
+
+/// The state holds an SR2 so, whatever the host and the element.
+constexpr Components in_state{3, 3, false};
+
+template <class L, class Number>
+NEML2AOT_INLINE void read_state(const Number* host, int stride, Point<L>& point) {
+  L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
+    for (int i = at; i < at + size; i += kind == Kind::SR2 ? 6 : 1)
+      if (kind == Kind::SR2)
+        in_state.read(host + i * stride, stride, point.old_state + i);
+      else
+        point.old_state[i] = host[i * stride] - (kind == Kind::Time ? point.origin : 0);
+  });
+}
+
+template <class L, class Number>
+NEML2AOT_INLINE void write_state(const Point<L>& point, Number* host, int stride) {
+  L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
+    for (int i = at; i < at + size; i += kind == Kind::SR2 ? 6 : 1)
+      if (kind == Kind::SR2)
+        in_state.write(point.state + i, host + i * stride, stride);
+      else
+        host[i * stride] =
+            Number(kind == Kind::Time ? point.state[i] + point.origin : point.state[i]);
+  });
+}
+
+template <class L, class Call>
+NEML2AOT_INLINE void check_counts(const Call& call, Components element, int states, int needed) {
+  if (!element.is_known() || (L::finite && element.direct == 1 && element.shear))
+    call.stop("the element has %d normal and %d shear stresses, which %s does not take",
+              element.direct, element.shear, L::finite ? "a finite-strain model" : "the model");
+  if (states < needed)
+    call.stop("NSTATV = %d, but the model needs *DEPVAR %d%s", states, needed,
+              needed > L::states ? " in this element" : "");
+  // Some hosts cannot pass no constants.
+  if (*call.nprops != L::parameters && !(L::parameters == 0 && *call.nprops == 1))
+    call.stop("NPROPS = %d, but the model has %d constants: see its material.inp", *call.nprops,
+              L::parameters);
+}
+
+} // namespace neml2aot::detail

@@ -1,0 +1,143 @@
+// Where the work of an increment goes. The parts add up to it, by the trapezoidal rule.
+#pragma once
+
+#include "neml2aot/hosts/solver.h"
+
+namespace neml2aot::detail {
+
+/// For each unit of volume before any strain.
+struct Energy {
+  double stored, plastic, creep;
+};
+
+/// The mean stress of an increment, and the strain that it works on.
+struct Work {
+  double stress[6], stress_change[6], strain_change[6];
+
+  NEML2AOT_INLINE void set_stress(const double* old, double old_scale, const double* now,
+                                  double scale) {
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i) {
+      stress[i] = (scale * now[i] + old_scale * old[i]) / 2;
+      stress_change[i] = scale * now[i] - old_scale * old[i];
+    }
+  }
+
+  NEML2AOT_INLINE double on(const double* x) const {
+    return (stress[0] * x[0] + stress[1] * x[1] + stress[2] * x[2]) +
+           (stress[3] * x[3] + stress[4] * x[4] + stress[5] * x[5]);
+  }
+
+  /// On the strain at this offset in the state, if there is one.
+  template <class P>
+  NEML2AOT_INLINE double on_state(const P& point, int at) const {
+    if (at < 0)
+      return 0;
+    double change[6];
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      change[i] = point.state[at + i] - point.old_state[at + i];
+    return on(change);
+  }
+};
+
+/// Puts the free stretches in a deformation gradient.
+inline void complete(const double* gradient, Free free, const double* logs, double* whole) {
+  copy<9>(gradient, whole);
+  for (int i = 0; i < 3; ++i)
+    if (has(free, i))
+      whole[4 * i] = std::exp(logs[i]);
+}
+
+/// Kirchhoff's stress, on the log of the increment's stretch. For b = dF dF^T that is close to
+/// (b + I)^-1 (b - I), which is zero for any rigid turn.
+template <class L>
+void finite_work(const Point<L>& point, Free free, Work& work) {
+  double F[9], old[9], rows[3][6];
+  complete(point.load, free, point.free, F);
+  complete(point.old_load, free, point.old_free, old);
+  work.set_stress(point.old_stress, determinant(old), point.stress, determinant(F));
+  for (int i = 0; i < 9; ++i)
+    rows[i / 3][i % 3] = old[i % 3 * 3 + i / 3], rows[i / 3][3 + i % 3] = F[i % 3 * 3 + i / 3];
+  eliminate(rows, 3);
+  double b[9] = {};
+  for (int i = 0; i < 9; ++i)
+    for (const double* row : rows)
+      b[i] += row[3 + i / 3] * row[3 + i % 3];
+  for (int i = 0; i < 9; ++i)
+    rows[i / 3][i % 3] = b[i] + identity[i], rows[i / 3][3 + i % 3] = b[i] - identity[i];
+  eliminate(rows, 3);
+  const double strain[6] = {rows[0][3],         rows[1][4],         rows[2][5],
+                            root2 * rows[1][5], root2 * rows[0][5], root2 * rows[0][4]};
+  copy<6>(strain, work.strain_change);
+}
+
+/// The inverse of a new point's elastic tangent. A thread keeps it until what it rests on changes.
+template <class L>
+struct Compliance {
+  double matrix[36], parameters[L::parameters + 1], fields[L::fields + 1], temperature;
+  bool is_known;
+
+  NEML2AOT_INLINE bool fits(const Point<L>& point) const {
+    return is_known && std::equal(parameters, parameters + L::parameters, point.parameters) &&
+           std::equal(fields, fields + L::fields, point.fields) &&
+           (!L::reads_temperature || temperature == point.temperature);
+  }
+
+  NEML2AOT_COLD void find(const Point<L>& point, Solver<L>& solver) {
+    std::copy_n(point.parameters, +L::parameters, parameters);
+    copy<L::fields>(point.fields, fields);
+    temperature = point.temperature;
+    is_known = true;
+    const bool is_solved = solver.solve_new(point);
+    double rows[6][12];
+    for (int i = 0; i < 36; ++i)
+      rows[i / 6][i % 6] = solver.spare.tangent[i], rows[i / 6][6 + i % 6] = i % 7 == 0;
+    eliminate(rows, 6);
+    for (int i = 0; i < 36; ++i)
+      matrix[i] = is_solved && std::isfinite(rows[i / 6][6 + i % 6]) ? rows[i / 6][6 + i % 6] : 0;
+  }
+};
+
+template <class L>
+NEML2AOT_INLINE double stored_by_compliance(const Point<L>& point, const Work& work,
+                                            Solver<L>& solver) {
+  static thread_local Compliance<L> kept;
+  Compliance<L>& compliance = kept;
+  if (!compliance.fits(point))
+    compliance.find(point, solver);
+  double strain[6] = {};
+  NEML2AOT_EACH
+  for (int i = 0; i < 36; ++i)
+    strain[i % 6] += compliance.matrix[i] * work.stress_change[i / 6];
+  return work.on(strain);
+}
+
+template <class L>
+NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, Solver<L>& solver) {
+  Work work;
+  double total;
+  if (L::hencky_stress >= 0) {
+    const int at = std::max(+L::hencky_stress, 0);
+    work.set_stress(point.old_state + at, 1, point.state + at, 1);
+    total = work.on_state(point, L::hencky_strain);
+  } else if (L::finite) {
+    finite_work(point, free, work);
+    total = work.on(work.strain_change);
+  } else {
+    work.set_stress(point.old_stress, 1, point.stress, 1);
+    total = work.on(point.change);
+  }
+  if (!L::has_memory)
+    return {total, 0, 0};
+  if (L::plastic_strain >= 0) {
+    const double plastic = work.on_state(point, L::plastic_strain);
+    const double creep = work.on_state(point, L::creep_strain);
+    return {total - plastic - creep, plastic, creep};
+  }
+  const double stored = L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain)
+                                               : stored_by_compliance(point, work, solver);
+  return {stored, L::is_plastic ? total - stored : 0, L::is_plastic ? 0 : total - stored};
+}
+
+} // namespace neml2aot::detail

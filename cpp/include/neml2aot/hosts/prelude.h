@@ -1,0 +1,42 @@
+// What opens a host's source file. All that is not standard C++14 is behind these macros.
+#pragma once
+
+#if defined(NEML2AOT_SIMD) && defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+// The tables that these loops run over are constants, so each turn folds to a few moves.
+#define NEML2AOT_EACH _Pragma("GCC unroll 64")
+#else
+#define NEML2AOT_EACH
+#define __attribute__(ignored)
+#define __builtin_expect(value, expected) (value)
+#endif
+
+#ifdef _WIN32
+#define NEML2AOT_EXPORT __declspec(dllexport)
+#else
+#define NEML2AOT_EXPORT __attribute__((visibility("default")))
+#endif
+
+#ifdef __ELF__
+#define NEML2AOT_WEAK __attribute__((weak))
+#else
+#define NEML2AOT_WEAK
+#endif
+
+#ifdef NEML2AOT_HAS_WIDE
+#define NEML2AOT_PICK(key)                                                                         \
+  (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&                              \
+           __builtin_cpu_supports("bmi2")                                                          \
+       ? neml2aot_wide_##key                                                                       \
+       : narrow_##key)
+#else
+#define NEML2AOT_PICK(key) narrow_##key
+#endif
+
+#define NEML2AOT_REAL double
+#define NEML2AOT_DOUBLE 1
+
+#include "neml2aot/neml2aot.h"

@@ -1,0 +1,133 @@
+// One increment of a UMAT. It uses nothing of the C++ run-time library, so that a Fortran host can
+// link it, and threads share nothing that a result depends on.
+#pragma once
+
+#include "neml2aot/hosts/abaqus.h"
+#include "neml2aot/hosts/rotation.h"
+
+namespace neml2aot::detail {
+
+template <class L>
+class Umat {
+public:
+  NEML2AOT_INLINE void update(const UmatCall& call, Components element) {
+    const Free free = element.free();
+    // The free strains follow the state. To many models they are only a first guess.
+    const bool keeps_free = free && (L::needs_old_free || *call.nstatv >= L::states + 6);
+    check_counts<L>(call, element, *call.nstatv, L::states + 6 * keeps_free);
+    read(call, element, keeps_free);
+    if (call.time[1] == 0 && solver.drops_initial_stress(point, free))
+      call.stop("%s", initial_stress_refusal);
+    solver.solve(&point, 1, free, true);
+    if (point.status)
+      return fail(call, element);
+    element.write(point.stress, call.stress, 1);
+    write_state(point, call.statev, 1);
+    if (keeps_free)
+      in_state.write(point.free, call.statev + L::states, 1);
+    write_tangents(point, call, element);
+    const Energy parts = energy(point, free, solver);
+    *call.sse += parts.stored;
+    *call.spd += parts.plastic;
+    *call.scd += parts.creep;
+  }
+
+  NEML2AOT_SHARED void update_any(const UmatCall& call, Components element) {
+    update(call, element);
+  }
+
+private:
+  Solver<L> solver;
+  Point<L> point;
+
+  NEML2AOT_INLINE void read(const UmatCall& call, Components element, bool keeps_free) {
+    if (*call.dtime < 0)
+      call.stop("DTIME = %g is negative", *call.dtime);
+    point.parameters = call.props;
+    point.set_times(call.time[1], *call.dtime);
+    point.old_temperature = *call.temp;
+    point.temperature = *call.temp + *call.dtemp;
+    L::each_field([&](int i, int number) NEML2AOT_VISITOR {
+      point.old_fields[i] = call.predef[number - 1];
+      point.fields[i] = call.predef[number - 1] + call.dpred[number - 1];
+    });
+    element.read(call.stress, 1, point.old_stress);
+    read_state(call.statev, 1, point);
+    if (keeps_free)
+      in_state.read(call.statev + L::states, 1, point.old_free);
+    else if (element.direct < 3)
+      std::fill_n(point.old_free, 6, 0.0);
+    if (L::finite) {
+      for (int i = 0; i < 9; ++i) {
+        const bool is_free = i % 4 == 0 && i / 4 >= element.direct;
+        point.old_load[i] = is_free ? 1 : call.dfgrd0[i % 3 * 3 + i / 3];
+        point.load[i] = is_free ? 1 : call.dfgrd1[i % 3 * 3 + i / 3];
+      }
+      if (call.time[1] == 0)
+        point.start_state();
+    } else {
+      element.read(call.stran, 1, point.old_load, 2);
+      element.read(call.dstran, 1, point.change, 2);
+      point.set_strain();
+      if (L::has_directions && !Rotation(call.drot).is_identity())
+        turn_state(call);
+    }
+  }
+
+  /// The host has turned STRESS and STRAN by DROT, and leaves STATEV to us.
+  NEML2AOT_COLD void turn_state(const UmatCall& call) {
+    const Rotation rotation(call.drot);
+    if (std::fabs(determinant(call.drot) - 1) > 1e-3)
+      call.stop("DROT has the determinant %g, so it is no rotation", determinant(call.drot));
+    L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
+      for (int i = at; i < at + size; i += size_of(kind))
+        rotation.turn(kind, point.old_state + i);
+    });
+  }
+
+  /// DDSDDE is column-major.
+  static NEML2AOT_INLINE void write_tangents(const Point<L>& from, const UmatCall& call,
+                                             Components element) {
+    const int n = element.direct + element.shear;
+    NEML2AOT_EACH
+    for (int k = 0; k < 36; ++k) {
+      const int i = k / 6, j = k % 6;
+      const double scale = i < 3 && j < 3 ? 1 : i < 3 || j < 3 ? 1 / root2 : 0.5;
+      if (element.at(i) >= 0 && element.at(j) >= 0)
+        call.ddsdde[element.at(i) + n * element.at(j)] = from.tangent[k] * scale;
+    }
+    if (L::by_temperature)
+      element.write(from.by_temperature, call.ddsddt, 1);
+  }
+
+  NEML2AOT_COLD void fail(const UmatCall& call, Components element) {
+    call.report_failure(reason(point.status));
+    // For no request Abaqus passes a large number, and CalculiX a negative one.
+    *call.pnewdt = *call.pnewdt > 0 && *call.pnewdt < cut ? *call.pnewdt : cut;
+    // A host may factor its matrix before it looks at PNEWDT.
+    if (!solver.solve_empty(point, element.free())) {
+      std::fill_n(solver.spare.tangent, 36, 0.0);
+      std::fill_n(solver.spare.by_temperature, 6, 0.0);
+    }
+    write_tangents(solver.spare, call, element);
+  }
+};
+
+template <class L>
+int update(const UmatCall& call) {
+  Room<Umat<L>> room;
+  if (!room.get())
+    call.stop("there is no memory for the model");
+  if (*call.ntens != *call.ndi + *call.nshr)
+    call.stop("NTENS = %d is not NDI + NSHR", *call.ntens);
+  // The usual elements get code in which their components are constants.
+  if (*call.ndi == 3 && *call.nshr == 3)
+    room.get()->update(call, {3, 3, false});
+  else if (*call.ndi == 2 && *call.nshr == 1)
+    room.get()->update(call, {2, 1, false});
+  else
+    room.get()->update_any(call, {*call.ndi, *call.nshr, false});
+  return 0;
+}
+
+} // namespace neml2aot::detail

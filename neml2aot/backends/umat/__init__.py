@@ -1,1 +1,0 @@
-"""The model as a small-strain user material in Abaqus's conventions."""

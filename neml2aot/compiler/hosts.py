@@ -1,0 +1,85 @@
+"""The driver's calls into the hosts."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from neml2aot.backends.files import Build
+from neml2aot.compiler.kernels import host_kernel
+from neml2aot.errors import InputError
+from neml2aot.hosts.deck import deck
+from neml2aot.hosts.law import law
+from neml2aot.hosts.layout import lay_out
+from neml2aot.hosts.library import cpu_target, host_files
+from neml2aot.hosts.material import Material, Needs, derivatives, host_program, prepare
+from neml2aot.hosts.mgis import Behaviour
+from neml2aot.hosts.source import make_part, whole_source
+from neml2aot.program import Pair, Program
+
+if TYPE_CHECKING:
+    from neml2aot.compiler.options import Options
+    from neml2aot.compiler.targets import Task
+
+_BOTH = "forward", "jacobian"
+_NEEDS = {
+    "umat": Needs(("jacobian",), ("jacobian",), by_temperature=True),
+    "vumat": Needs(_BOTH, ("forward",)),
+    "mgis": Needs(_BOTH, _BOTH, free_tangent=True),
+}
+
+
+@contextlib.contextmanager
+def _naming(host: str) -> Iterator[None]:
+    """A refusal says which flag it is about."""
+    try:
+        yield
+    except InputError as error:
+        if not str(error).startswith("the model "):
+            raise
+        raise InputError(f"--{host}: {error}") from None
+
+
+def host_pairs(program: Program, host: str, options: Options) -> Sequence[Pair]:
+    """Those of the model itself, which at finite strain has other ports than the host sees."""
+    with _naming(host):
+        seen = host_program(program, options.finite_strain is not None)
+        layout = lay_out(seen)
+    return [] if layout.is_finite else [*derivatives(seen, layout, _NEEDS[host]).values()]
+
+
+def host_builds(task: Task) -> list[Build]:
+    host, options = task.target, task.options
+    with _naming(host):
+        material = prepare(
+            task.loaded,
+            task.program,
+            options.material_name,
+            options.finite_strain is not None,
+            _NEEDS[host],
+            lambda program: host_kernel(task, program),
+        )
+        name, members, exports, instructions = _adapt(material, host, options)
+    for variable, number in material.layout.fields.items() if host != "mgis" else ():
+        task.run.notes.append(
+            f"--{host}: {variable!r} is read from field variable {number}. If it is the time or "
+            f"the temperature, add --rename-input {variable}:t or {variable}:temperature."
+        )
+    packs = host == "vumat" or bool(material.solid.kernel.sites)
+    part = make_part(host, name, law(material, members), packs, exports)
+    target = cpu_target(options.cpu_targets)
+    files = host_files(host, whole_source(host, [part]), instructions, target)
+    # The runtime checks these files, but is never asked for their device.
+    details = {"cpu_target": target, "material": name, "part": part.key}
+    return [Build(host, "float64", "kernel", [file], details) for file in files]
+
+
+def _adapt(
+    material: Material, host: str, options: Options
+) -> tuple[str | None, Iterable[str], str, str]:
+    """The material's name, what its law and its library gain, and the user's instructions."""
+    if host != "mgis":
+        return material.name, (), "", deck(material, host)
+    behaviour = Behaviour(material, options.mgis_parameters)
+    return behaviour.name, behaviour.members(), behaviour.exports(), behaviour.summary()

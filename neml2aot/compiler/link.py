@@ -1,0 +1,82 @@
+"""Joins the materials of several artifacts in one library for each host. It needs no torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from neml2aot.artifact import METADATA, Artifact
+from neml2aot.artifact.publishing import write_atomically
+from neml2aot.backends.files import Build
+from neml2aot.compiler.build import Plan, build
+from neml2aot.compiler.options import Options
+from neml2aot.compiler.run import Run
+from neml2aot.errors import ArtifactError, InputError
+from neml2aot.hosts.library import FILES, cpu_target, host_files
+from neml2aot.hosts.source import Part, plain_name, whole_source
+
+
+def link(folders: Sequence[Path], output: Path, cpu_targets: Sequence[str], run: Run) -> list[str]:
+    """Returns the files that it wrote under `output`."""
+    artifacts = {folder: Artifact.read(folder) for folder in folders}
+    if (output / METADATA).exists():
+        raise InputError(f"{output} is an artifact, whose own files would be lost. Name another.")
+    builds = []
+    for host in _shared_hosts(artifacts, run):
+        found = {
+            folder: _material(folder, x, host, len(artifacts)) for folder, x in artifacts.items()
+        }
+        _check_names(host, {folder: part.name or "" for folder, (part, _) in found.items()})
+        parts, texts = zip(*found.values(), strict=True)
+        files = host_files(host, whole_source(host, parts), "".join(texts), cpu_target(cpu_targets))
+        builds.append(Build(host, "float64", "kernel", files))
+    options = Options(output, cpu_targets=tuple(cpu_targets))
+    made = build(Plan(Artifact.without_builds({}), builds), options, run).files
+    for path, data in made.items():
+        (output / path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(output / path, data)
+    return list(made)
+
+
+def _shared_hosts(artifacts: dict[Path, Artifact], run: Run) -> list[str]:
+    lacking = {
+        host: [str(f) for f, x in artifacts.items() if all(b["device"] != host for b in x.builds)]
+        for host in FILES
+    }
+    partial = [
+        f"{', '.join(folders)} was not compiled with --{host}"
+        for host, folders in lacking.items()
+        if 0 < len(folders) < len(artifacts)
+    ]
+    if hosts := [host for host, folders in lacking.items() if not folders]:
+        run.notes += [f"{reason}, so that is not linked" for reason in partial]
+        return hosts
+    reasons = partial or ["none was compiled with --umat, --vumat or --mgis"]
+    raise InputError(f"the artifacts have no host in common: {'; '.join(reasons)}")
+
+
+def _material(folder: Path, artifact: Artifact, host: str, count: int) -> tuple[Part, str]:
+    """Its part of the source, and its instructions. Among others it needs a name."""
+    builds = [entry for entry in artifact.builds if entry["device"] == host]
+    if "part" not in builds[0]:
+        raise ArtifactError(f"{folder} is from a release that kept no source. Compile it again.")
+    if unsound := artifact.only(builds).unsound:
+        raise ArtifactError(f"{folder / unsound[0]} is damaged or was changed. Compile it again.")
+    source, *_, instructions = FILES[host]
+    name = builds[0]["material"]
+    if name is None and count > 1:
+        name = re.sub("[^A-Z0-9]", "_", artifact.name.upper())[:60]
+    part = Part.within(artifact.files[f"{host}/{source}"].decode(), builds[0]["part"], name)
+    return part, artifact.files[f"{host}/{instructions}"].decode()
+
+
+def _check_names(host: str, names: dict[Path, str]) -> None:
+    owners: dict[str, Path] = {}
+    for folder, name in names.items():
+        other = owners.setdefault(name if host == "mgis" else plain_name(name), folder)
+        if other != folder:
+            raise InputError(
+                f"{other} and {folder} both hold a material called {name}. "
+                "Compile each with its own --material-name."
+            )

@@ -1,0 +1,150 @@
+"""A material as the `Law` of neml2aot/hosts/point.h. No name from the input file appears in it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from neml2aot.hosts.layout import KINDS, Layout, Value, size
+from neml2aot.hosts.material import Material, Variant
+from neml2aot.kernel.printer import definitions
+from neml2aot.program import Forward, Implicit
+
+_SCALARS = ("time", "old_time", "temperature", "old_temperature")
+
+
+def law(material: Material, members: Iterable[str] = ()) -> str:
+    """`members` are those that a host adds."""
+    layout, sheet = material.layout, material.sheet
+    lines = list(_kernel("solid", material.solid))
+    lines += _kernel("sheet", sheet) if sheet else ()
+    lines += ["\nstruct Law {", "  using Solid = solid::Binding;"]
+    lines += [f"  using Sheet = {'sheet' if sheet else 'solid'}::Binding;"]
+    for name, value in (_constants(material) | _energies(material)).items():
+        lines.append(f"  static constexpr {type(value).__name__} {name} = {str(value).lower()};")
+    stretches = (
+        f"visit(Kind::{_kind(layout, x.variable, x.port.kind)}, {x.offset}, {size(x.port)});"
+        for x in layout.state
+    )
+    fields = (f"visit({i}, {number});" for i, number in enumerate(layout.fields.values()))
+    lines += [method("each_stretch", "T visit", stretches), method("each_field", "T visit", fields)]
+    lines += [
+        method("start", "T* state", _start(material)),
+        method("shift", "T& p", _shift(layout)),
+    ]
+    return "\n".join([*lines, *members, "};"])
+
+
+def method(name: str, arguments: str, statements: Iterable[str], result: str = "void") -> str:
+    """A static member, with the template argument `T`."""
+    unused = [f"(void){word};" for word in re.findall(r"(\w+)(?:,|$)", arguments)]
+    head = f"  template <class T> static NEML2AOT_INLINE {result} {name}({arguments}) {{"
+    return "\n    ".join([head, " ".join(unused), *statements]) + "\n  }"
+
+
+def _constants(material: Material) -> dict[str, int]:
+    layout, results, sheet = material.layout, material.solid.results, material.sheet
+    return {
+        "states": layout.size,
+        "parameters": sum(map(size, material.program.parameters)),
+        "fields": len(layout.fields),
+        "finite": layout.is_finite,
+        # Whether it reads more of the time than differences.
+        "reads_clock": material.reads_clock,
+        "reads_rate": "strain_rate" in layout.roles,
+        "reads_temperature": "temperature" in layout.roles,
+        "reads_old_stress": layout.reads("old_stress"),
+        "needs_old_free": material.needs_old_free,
+        # Whether a rigid turn changes its state.
+        "has_directions": any(entry.port.kind != "Scalar" for entry in layout.state),
+        # Which derivatives its kernels give.
+        "by_load": "tangent" in results,
+        "by_rate": "by_rate" in results,
+        "by_temperature": "by_temperature" in results,
+        "has_sheet": sheet is not None,
+        "has_sheet_tangent": bool(sheet and sheet.results),
+    }
+
+
+def _energies(material: Material) -> dict[str, int]:
+    """The offsets in the state of the tensors that tell where work goes, or -1."""
+    layout, program = material.layout, material.program
+    outputs = [entry for entry in layout.state if entry.is_output]
+    tensors = {x.port.name: x.offset for x in outputs if (x.port.kind, size(x.port)) == ("SR2", 6)}
+    # The strains of a model that reads F itself have no dual stress that we know.
+    if layout.is_finite and not {"hencky_strain", "hencky_stress"} <= tensors.keys():
+        tensors = {}
+    elif not layout.is_finite:
+        tensors.pop("hencky_stress", None)
+    if "viscous_strain" in tensors:
+        tensors.setdefault("creep_strain", tensors["viscous_strain"])
+    names = "hencky_strain", "hencky_stress", "plastic_strain", "creep_strain", "elastic_strain"
+    kinematic = {tensors.get(name) for name in names[:2]}
+    remembered = {value.at for value in layout.inputs if value.member == "old_state"}
+    solves = [segment for segment in program.segments if isinstance(segment, Implicit)]
+    return {name: tensors.get(name, -1) for name in names} | {
+        "has_memory": bool(solves or remembered - kinematic),
+        "is_plastic": any(any(segment.switches) for segment in solves)
+        or any(re.search("plastic|slip|orientation", entry.port.name) for entry in outputs),
+    }
+
+
+def _kind(layout: Layout, variable: str, kind: str) -> str:
+    return "Time" if variable == layout.roles.get("time") else kind if kind in KINDS else "Scalar"
+
+
+def _start(material: Material) -> Iterator[str]:
+    if any(values := material.initial.values):
+        yield f"static const double values[] = {{{', '.join(map(repr, values))}}};"
+        yield f"std::copy_n(values, {len(values)}, state);"
+    else:
+        yield f"std::fill_n(state, {len(values)}, 0.0);"
+
+
+def _shift(layout: Layout) -> Iterator[str]:
+    for entry in layout.state:
+        if entry.value.member is None:
+            yield f"std::fill_n(p.state + {entry.offset}, {size(entry.port)}, 0.0);"
+        elif not entry.is_output:
+            yield f"copy<{size(entry.port)}>({_address(entry.value)}, p.state + {entry.offset});"
+
+
+def _address(value: Value) -> str:
+    if value.member is None:
+        return "nullptr"
+    return f"&p.{value.member}" if value.member in _SCALARS else f"p.{value.member} + {value.at}"
+
+
+def _kernel(name: str, variant: Variant) -> Iterator[str]:
+    program, layout, modes = variant.program, variant.layout, variant.kernel.modes
+    starts = itertools.accumulate(map(size, program.parameters), initial=0)
+    lists = [
+        [*map(_address, layout.inputs)],
+        [f"p.parameters + {start}" for start in starts][:-1],
+        [*map(_address, layout.outputs)],
+        [f"p.{member}" for member in variant.results],
+    ]
+    places = ",\n      ".join(f"{{{', '.join(items)}}}" for items in lists)
+    yield f"\nnamespace {name} {{\n// {variant.kernel.operations} operations."
+    yield definitions(variant.kernel)
+    yield f"\nstruct Binding {{\n  using Model = {name}::Model;"
+    yield f"  using Forward = Mode_{modes[0].name};\n  using Jacobian = Mode_{modes[-1].name};"
+    yield f"  using Places = Buffers<{', '.join(str(len(items)) for items in lists)}>;"
+    yield method("places", "T& p", [f"return {{{places}}};"], "Places")
+    yield "  static const SolverOptions* solvers() {"
+    yield f"    static const SolverOptions all[] = {{{', '.join(map(_solver, program.segments))}}};"
+    yield f"    return all;\n  }}\n}};\n}} // namespace {name}"
+
+
+def _solver(segment: Forward | Implicit) -> str:
+    """The fields of SolverOptions, as the runtime derives them from the metadata."""
+    if isinstance(segment, Forward):
+        return "{}"
+    config, roundoff = segment.solver_config, 64 * sys.float_info.epsilon
+    step_tolerance = min(config["substep_del_tol"], 1e15)
+    reals = [config["atol"], config["rtol"], step_tolerance, roundoff]
+    reals += [config["ls_cutback"], config["ls_c"]]
+    counts = config["miters"], config["ls_max_iters"] - 1, config["ls_type"] == "STRONG_WOLFE"
+    return f"{{{', '.join(map(repr, [*map(float, reals), *map(int, counts)]))}}}"

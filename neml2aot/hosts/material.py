@@ -1,0 +1,135 @@
+"""A model made ready for a host: its programs and kernels, in 3D and in plane stress."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from neml2aot.errors import InputError
+from neml2aot.export.load import LoadedModel
+from neml2aot.hosts.clock import reads_clock
+from neml2aot.hosts.initial import Initial, initial_state
+from neml2aot.hosts.layout import Layout, lay_out
+from neml2aot.kernel.ir import Kernel
+from neml2aot.program import Pair, Port, Program
+from neml2aot.transforms.condense import PLANE_STRESS, condense
+from neml2aot.transforms.finite import finite_strain, is_finite_strain
+from neml2aot.transforms.roles import find, refusal, small_strain_stress
+
+# A larger model takes plane stress by iterating on its 3D kernel, as a second is slow to compile.
+_MAX_SHEET_OPERATIONS = 20_000
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a host asks of the kernels: their modes, and the derivatives beyond the tangent."""
+
+    solid_modes: tuple[str, ...]
+    sheet_modes: tuple[str, ...]
+    by_temperature: bool = False
+    free_tangent: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`results` names the member of a Point that takes each of the program's derivatives."""
+
+    program: Program
+    layout: Layout
+    results: tuple[str, ...]
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
+class Material:
+    """`name` is that of --material-name."""
+
+    name: str | None
+    solid: Variant
+    sheet: Variant | None
+    initial: Initial
+    reads_clock: bool
+
+    @property
+    def layout(self) -> Layout:
+        return self.solid.layout
+
+    @property
+    def program(self) -> Program:
+        return self.solid.program
+
+    @property
+    def needs_old_free(self) -> bool:
+        """Whether the last free strains are more to it than a first guess."""
+        return self.layout.is_finite or self.layout.reads("old_load")
+
+
+def host_program(program: Program, hencky: bool, free: Sequence[int] = ()) -> Program:
+    if hencky or is_finite_strain(program):
+        return finite_strain(program, free, hencky)
+    small_strain_stress(program)
+    loads = (find(program, role) for role in ("strain", "strain_rate"))
+    if all(port is None or "~" in port.slot for port in loads):
+        raise refusal(program, "reads only the history of its strain, so nothing drives it")
+    return condense(program, free) if free else program
+
+
+def derivatives(program: Program, layout: Layout, needs: Needs) -> dict[str, Pair]:
+    """By the member of a Point that takes each."""
+
+    def port(ports: Sequence[Port], values: Sequence[object], member: str) -> Port | None:
+        return next((x for x, name in zip(ports, values, strict=True) if name == member), None)
+
+    inputs, outputs = ([x.member for x in side] for side in (layout.inputs, layout.outputs))
+    stress, free = (port(program.outputs, outputs, member) for member in ("stress", "free"))
+    load = port(program.inputs, inputs, "load")
+    if layout.is_finite:
+        load = next(x for x in program.inputs if x.name == "stretching")
+    temperature = port(program.inputs, inputs, "temperature") if needs.by_temperature else None
+    wanted = {
+        "tangent": (stress, load),
+        "by_rate": (stress, port(program.inputs, inputs, "rate")),
+        "by_temperature": (stress, temperature),
+        "free_tangent": (free if needs.free_tangent and layout.is_finite else None, load),
+    }
+    return {member: Pair(y, x) for member, (y, x) in wanted.items() if y and x}
+
+
+def prepare(
+    loaded: LoadedModel,
+    program: Program,
+    name: str | None,
+    hencky: bool,
+    needs: Needs,
+    make_kernel: Callable[[Program], Kernel],
+) -> Material:
+    def variant(program: Program, layout: Layout, modes: Sequence[str]) -> Variant:
+        pairs = derivatives(program, layout, needs) if "jacobian" in modes else {}
+        program = program.with_pairs(pairs.values())
+        members = {(x.output.source_name, x.wrt.slot): member for member, x in pairs.items()}
+        results = tuple(members[x.output.source_name, x.wrt.slot] for x in program.input_pairs)
+        kernel = make_kernel(program)
+        kept = tuple(mode for mode in kernel.modes if mode.name in modes)
+        return Variant(program, layout, results, dataclasses.replace(kernel, modes=kept))
+
+    def sheet() -> Variant | None:
+        if solid.kernel.sites or solid.kernel.operations > _MAX_SHEET_OPERATIONS:
+            return None
+        try:
+            condensed = host_program(program, hencky, PLANE_STRESS)
+            own = lay_out(condensed, is_condensed=True)
+            fits = _state(own) == _state(layout) and own.fields == layout.fields
+            return variant(condensed, own, needs.sheet_modes) if fits else None
+        except InputError:
+            return None
+
+    whole = host_program(program, hencky)
+    layout = lay_out(whole)
+    solid = variant(whole, layout, needs.solid_modes)
+    clock = reads_clock(program, layout.roles.get("time"))
+    return Material(name, solid, sheet(), initial_state(layout, loaded), clock)
+
+
+def _state(layout: Layout) -> list[tuple[str, int, int]]:
+    return [(entry.variable, entry.lag, entry.offset) for entry in layout.state]
