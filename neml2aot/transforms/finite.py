@@ -105,7 +105,7 @@ def _hencky(program: Program, free: Sequence[int]) -> Program:
     draft.prepend("Hencky strain", graphs)
 
     def kirchhoff(T: Tensor, F: Tensor) -> Tensor:
-        _, pull_back = torch.func.vjp(_log_strain, packed(F.T @ F))
+        pull_back = torch.func.vjp(_log_strain, packed(F.T @ F))[1]
         return pushed(2 * pull_back(T)[0], F)
 
     (dual,) = (port.slot for port in draft.outputs if port.name == "hencky_stress")

@@ -61,15 +61,18 @@ def _stay_zero(program: Program, state: Sequence[str], shears: list[int]) -> boo
 
     try:
         for segment in program.segments:
-            is_plain = isinstance(segment, Forward)
-            for graph in [x.graph for x in segment.pieces] if is_plain else [segment.residual]:
+            if isinstance(segment, Forward):
+                graphs = [piece.graph for piece in segment.pieces]
+            else:
+                graphs = [segment.residual]
+            for graph in graphs:
                 results = unroll(g, graph.module, list(map(value, graph.reads)))
                 ids.update(zip(graph.writes, results, strict=True))
     except Unsupported:
         return False
     rows = [row for x in solves for row in x.residual.writes if program.shapes[row] == (6,)]
-    results = [port.slot for port in program.outputs if port.kind == "SR2"]
-    return all((value(slot)[shears] == ZERO).all() for slot in (*rows, *results))
+    tensors = [port.slot for port in program.outputs if port.kind == "SR2"]
+    return all((value(slot)[shears] == ZERO).all() for slot in (*rows, *tensors))
 
 
 def _narrowed(draft: Draft, solve: Segment, kept: Tensor) -> list[Segment]:
