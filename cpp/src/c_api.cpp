@@ -73,6 +73,14 @@ int neml2aot_load(const char* path, const neml2aot_options* options, neml2aot_mo
   });
 }
 
+int neml2aot_with_sites(const neml2aot_model* model, int64_t sites, neml2aot_model** copy,
+                        neml2aot_error* error) {
+  return guarded(error, [&] {
+    *given(copy, "copy") = nullptr;
+    *copy = new neml2aot_model(*given(model, "model"), sites);
+  });
+}
+
 void neml2aot_free(neml2aot_model* model) { delete model; }
 
 const char* neml2aot_property(const neml2aot_model* model, const char* key) {

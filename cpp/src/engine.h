@@ -13,6 +13,10 @@ public:
   virtual bool has_mode(int32_t mode) const = 0;
   /// The fewest points worth a thread of their own; 0 if the engine spreads its own work.
   virtual int64_t grain() const = 0;
+  /// The same code for `sites` in place of the present number. Null if its code is for that alone.
+  virtual std::unique_ptr<Engine> with_sites(int64_t /*present*/, int64_t /*sites*/) const {
+    return nullptr;
+  }
   /// It may change the job. A copy would cost a lone point a tenth of its time.
   virtual detail::Outcome consume(detail::Job& job) const = 0;
 

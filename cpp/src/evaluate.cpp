@@ -116,6 +116,9 @@ void merge_parameters(const neml2aot_model& model, const neml2aot_call& call,
       continue;
     }
     const int64_t stored = v.values.size() / v.size;
+    if (!stored)
+      bad_argument(in_quotes(v.name) + " has a value for each site, so it must be set for these " +
+                   std::to_string(model.metadata.sites));
     if (stored != 1 && stored != call.points)
       bad_argument(in_quotes(v.name) + " has values for " + std::to_string(stored) +
                    " points, but the call has " + std::to_string(call.points));
@@ -134,7 +137,8 @@ Outcome run_threaded(const neml2aot_model& model, const Job& job, int64_t thread
   if (threads <= 1)
     return run(model, job);
   // Small shares, taken in turn, even out points that cost more than others.
-  const int64_t share = (job.end / (threads * 32) + 64) / 32 * 32;
+  // They are whole packs, but for points so large that their lanes hold sites.
+  const int64_t few = job.end / (threads * 32), share = grain == 1 ? few + 1 : (few + 64) / 32 * 32;
   std::vector<Outcome> outcomes((job.end + share - 1) / share);
   std::atomic<size_t> next{0};
   run_together(threads - 1, [&] {

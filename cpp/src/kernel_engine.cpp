@@ -58,13 +58,15 @@ private:
 class KernelEngine : public Engine {
 public:
   KernelEngine(const Build& build, const std::string& device, const std::string& bytes)
-      : library_(build.files[0].path, bytes), on_cpu_(build.device == "cpu"),
-        kernel_(static_cast<const detail::Kernel*>(library_.symbol("neml2aot_kernel"))) {
+      : library_(std::make_shared<Library>(build.files[0].path, bytes)), on_cpu_(build.device == "cpu"),
+        kernel_(static_cast<const detail::Kernel*>(library_->symbol("neml2aot_kernel"))) {
     if (!kernel_)
       bad_artifact(build.files[0].path + " is not a neml2aot kernel");
-    const auto* version = static_cast<const int32_t*>(library_.symbol("neml2aot_kernel_version"));
+    const auto* version = static_cast<const int32_t*>(library_->symbol("neml2aot_kernel_version"));
     if (version && *version > detail::kernel_version)
       bad_artifact(build.files[0].path + " is newer than this runtime. Upgrade neml2aot.");
+    scratch_bytes_ = kernel_->scratch_bytes;
+    operations_ = kernel_->operations;
     if (!on_cpu_) {
       device_ = index_of(device);
       if (const char* reason = kernel_->open(&device_))
@@ -75,10 +77,22 @@ public:
   bool has_mode(int32_t mode) const override { return kernel_->modes >> mode & 1; }
 
   // Waking a thread can take as long as half a million operations.
-  int64_t grain() const override { return on_cpu_ ? 1 + 1000000 / (kernel_->operations + 100) : 0; }
+  int64_t grain() const override { return on_cpu_ ? 1 + 1000000 / (operations_ + 100) : 0; }
+
+  // Only artifacts that name their sites come here, so the kernel has the fields for them.
+  std::unique_ptr<Engine> with_sites(int64_t present, int64_t sites) const override {
+    if (present != (sites_ ? sites_ : kernel_->sites))
+      return nullptr;
+    auto copy = std::make_unique<KernelEngine>(*this);
+    copy->sites_ = int32_t(sites);
+    copy->scratch_bytes_ = kernel_->scratch_bytes + sites * kernel_->site_bytes;
+    copy->operations_ = kernel_->operations / kernel_->sites * sites;
+    return copy;
+  }
 
   detail::Outcome consume(detail::Job& job) const override {
-    job.scratch = Scratch::at_least(kernel_->scratch_bytes);
+    job.scratch = Scratch::at_least(scratch_bytes_);
+    job.sites = sites_;
     job.device = device_;
     detail::Outcome outcome{};
     if (const char* message = kernel_->run(&job, &outcome))
@@ -87,10 +101,11 @@ public:
   }
 
 private:
-  Library library_;
+  std::shared_ptr<const Library> library_;
   bool on_cpu_;
   const detail::Kernel* kernel_;
-  int32_t device_ = 0;
+  int64_t scratch_bytes_, operations_;
+  int32_t device_ = 0, sites_ = 0;
 };
 
 } // namespace

@@ -58,6 +58,8 @@ Variable read_variable(const Json& json) {
   for (const int64_t extent : shape_of(json.at("base_shape")))
     v.shape.push_back(extent);
   v.size = product(v.shape);
+  v.has_sites = json.value("has_sites", false);
+  require(!v.has_sites || v.sub_batch_ndim, "a variable with sites has no sub-batch axis");
   if (json.contains("reduction")) {
     v.reduction = json["reduction"].at("mean") ? 2 : 1;
     v.reduction_axis = int32_t(bounded(json["reduction"].at("axis"), -64, 64));
@@ -276,6 +278,12 @@ Metadata read(const std::string& name, const std::string& text) {
     outputs.push_back(read_variable(item));
   for (const auto& item : json.at("parameters"))
     parameters.push_back(read_parameter(item));
+  for (const auto& list : metadata.lists)
+    for (const Variable& v : list)
+      if (v.has_sites) {
+        require(!metadata.sites || metadata.sites == v.shape[0], "the numbers of sites differ");
+        metadata.sites = v.shape[0];
+      }
   for (const auto& item : json.at("derivatives"))
     input_blocks.push_back(read_block(item, outputs, inputs));
   for (const auto& item : json.at("parameter_derivatives"))
@@ -308,6 +316,31 @@ Metadata parse_metadata(const std::string& name, const std::string& text) {
     bad_artifact(name + " is damaged or was not written by neml2aot (" + error.what() +
                  "). Compile the model again.");
   }
+}
+
+void set_sites(Metadata& metadata, int64_t sites) {
+  if (sites == metadata.sites)
+    return;
+  auto& lists = metadata.lists;
+  for (auto& list : lists)
+    for (Variable& v : list)
+      if (v.has_sites) {
+        v.size = v.size / metadata.sites * sites;
+        v.shape[0] = sites;
+        v.batch_shape.clear();
+        v.values.clear();
+        if (v.size > max_size)
+          bad_argument(in_quotes(v.name) + " would be too large with so many sites");
+      }
+  for (const int side : {0, 1})
+    for (Variable& block : lists[NEML2AOT_INPUT_BLOCKS + side]) {
+      const Variable &output = lists[NEML2AOT_OUTPUTS][block.output],
+                     &source = lists[side ? NEML2AOT_PARAMETERS : NEML2AOT_INPUTS][block.wrt];
+      block.shape = output.shape;
+      block.shape.insert(block.shape.end(), source.shape.begin(), source.shape.end());
+      block.size = output.size * source.size;
+    }
+  metadata.sites = sites;
 }
 
 void SolverConfig::set(const std::string& name, double value) {

@@ -16,6 +16,7 @@ struct Variable {
   std::string name, type;
   std::vector<int64_t> shape;
   int32_t sub_batch_ndim = 0;
+  bool has_sites = false; // its first axis can take another size
   int64_t size = 1;
   int32_t output = -1, wrt = -1, constant = 0; // of a block
   int32_t reduction = 0, reduction_axis = 0;
@@ -101,11 +102,15 @@ struct Schedule {
 
 struct Metadata {
   std::vector<Variable> lists[NEML2AOT_PARAMETER_BLOCKS + 1];
+  int64_t sites = 0; // 0 if no variable has them
   std::optional<std::vector<int64_t>> pinned_batch;
   std::vector<Segment> segments;
   std::vector<Build> builds;
   std::optional<Schedule> schedule;
 };
+
+/// Gives the variables that have sites, and their blocks, this many. Their values are dropped.
+void set_sites(Metadata& metadata, int64_t sites);
 
 /// `name` is for messages.
 Metadata parse_metadata(const std::string& name, const std::string& text);

@@ -145,6 +145,26 @@ neml2aot_model::neml2aot_model(const fs::path& path, const neml2aot_options& opt
   refresh();
 }
 
+neml2aot_model::neml2aot_model(const neml2aot_model& other, int64_t sites)
+    : folder(other.folder), device(other.device), metadata_text(other.metadata_text),
+      metadata(other.metadata), build(&metadata.builds[other.build - other.metadata.builds.data()]),
+      solvers(other.solvers) {
+  // Up to here float32 counts them exactly.
+  if (constexpr int64_t most = 1 << 24; sites < 1 || sites > most)
+    bad_argument("the number of sites must be from 1 to " + std::to_string(most) + ", not " +
+                 std::to_string(sites));
+  if (!metadata.sites)
+    bad_argument("the model's sub-batch shapes are fixed. For a number of sites that can change, "
+                 "compile it with 8 or more that are alike.");
+  engine = other.engine->with_sites(metadata.sites, sites);
+  if (!engine)
+    bad_argument("the " + build->engine + " engine on " + device + " was compiled for " +
+                 std::to_string(metadata.sites) + " sites, not " + std::to_string(sites) +
+                 ". Only a CPU kernel that loops over them takes any number.");
+  set_sites(metadata, sites);
+  refresh();
+}
+
 void neml2aot_model::refresh() {
   plain = {};
   for (const int mode : {NEML2AOT_FORWARD, NEML2AOT_JACOBIAN, NEML2AOT_PARAM_JACOBIAN})

@@ -8,6 +8,8 @@
 struct neml2aot_model {
   /// Loads one folder; `load` also finds it from a stub and rides out a recompile.
   neml2aot_model(const std::filesystem::path& folder, const neml2aot_options& options);
+  /// A copy for another number of sites, which shares the code.
+  neml2aot_model(const neml2aot_model& other, int64_t sites);
   static std::unique_ptr<neml2aot_model> load(const std::filesystem::path& path,
                                               const neml2aot_options& options);
 

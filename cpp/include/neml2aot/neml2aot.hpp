@@ -50,11 +50,11 @@ public:
     options.struct_size = sizeof options;
     neml2aot_model* model = nullptr;
     checked(neml2aot_load, path.c_str(), &options, &model);
-    handle_.reset(model);
-    for (int32_t list = 0; list <= NEML2AOT_PARAMETER_BLOCKS; ++list)
-      for (int32_t i = 0; i < neml2aot_count(model, list); ++i)
-        checked(neml2aot_describe, model, list, i, &lists_[list].emplace_back());
+    adopt(model);
   }
+
+  /// A copy for another number of sites, such as grains.
+  Model with_sites(int64_t sites) const { return Model(*this, sites); }
 
   const std::vector<neml2aot_variable>& list(neml2aot_list which) const { return lists_[which]; }
   const std::vector<neml2aot_variable>& inputs() const { return list(NEML2AOT_INPUTS); }
@@ -98,6 +98,19 @@ public:
   }
 
 private:
+  Model(const Model& other, int64_t sites) {
+    neml2aot_model* model = nullptr;
+    checked(neml2aot_with_sites, other.get(), sites, &model);
+    adopt(model);
+  }
+
+  void adopt(neml2aot_model* model) {
+    handle_.reset(model);
+    for (int32_t list = 0; list <= NEML2AOT_PARAMETER_BLOCKS; ++list)
+      for (int32_t i = 0; i < neml2aot_count(model, list); ++i)
+        checked(neml2aot_describe, model, list, i, &lists_[list].emplace_back());
+  }
+
   std::unique_ptr<neml2aot_model, void (*)(neml2aot_model*)> handle_{nullptr, neml2aot_free};
   std::vector<neml2aot_variable> lists_[NEML2AOT_PARAMETER_BLOCKS + 1];
 };

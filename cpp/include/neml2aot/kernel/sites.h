@@ -1,7 +1,8 @@
 // Takes one point through a generated model that has a site in each lane.
 //
 // The workspace holds the shared values, the same in every lane, and then one record for each pack
-// of sites. The last cell of a record is 1 in the lanes that hold a site.
+// of sites. The last cell of a record is 1 in the lanes that hold a site. One more record, with
+// none, ends the loops, so that no generated code knows how many there are.
 #pragma once
 
 #include <type_traits>
@@ -11,14 +12,14 @@
 namespace neml2aot::detail {
 
 template <class M>
-constexpr int64_t records = M::sites ? (M::sites + lanes - 1) / lanes : M::directions;
+constexpr int64_t records = M::sites ? (M::sites + lanes - 1) / lanes + 1 : M::directions;
 
 template <class M>
 constexpr int64_t workspace = M::cells + records<M> * M::record;
 
 template <class M, class Body>
 NEML2AOT_INLINE void each_site(V* w, Body body) {
-  for (V* d = w + M::cells; d != w + workspace<M>; d += M::record)
+  for (V* d = w + M::cells; lane(d[M::record - 1], 0) != 0; d += M::record)
     body(d);
 }
 
@@ -34,11 +35,14 @@ template <class M, class Mode>
 struct SiteRunner : Pack {
   static constexpr int points = 1;
 
+  const int sites, filled; // the second counts the spare lanes too
   int64_t point = 0;
 
-  NEML2AOT_INLINE SiteRunner(const Job& job, V* w) : Pack{w, nullptr, 0, 0, &job, splat(0)} {
-    for (int site = 0; site < records<M> * lanes; ++site)
-      set_lane(record_of(site)[M::record - 1], site % lanes, site < M::sites);
+  NEML2AOT_INLINE SiteRunner(const Job& job, V* w)
+      : Pack{w, nullptr, 0, 0, &job, splat(0)}, sites(job.sites ? job.sites : M::sites),
+        filled((sites + lanes - 1) / lanes * lanes) {
+    for (int site = 0; site < filled + lanes; ++site)
+      set_lane(record_of(site)[M::record - 1], site % lanes, site < sites);
   }
 
   NEML2AOT_INLINE V* record_of(int site) const {
@@ -60,8 +64,8 @@ struct SiteRunner : Pack {
   NEML2AOT_DEVICE void fill(P, Source source) {
     for (int c = 0; c < P::size && !P::in_record; ++c)
       w[P::cell + c] = splat(source(c));
-    for (int site = 0; site < records<M> * lanes && P::in_record; ++site) {
-      const int64_t first = int64_t(site < M::sites ? site : M::sites - 1) * P::size;
+    for (int site = 0; site < filled && P::in_record; ++site) {
+      const int64_t first = int64_t(site < sites ? site : sites - 1) * P::size;
       for (int c = 0; c < P::size; ++c)
         set_lane(record_of(site)[P::cell + c], site % lanes, source(first + c));
     }
@@ -77,14 +81,14 @@ struct SiteRunner : Pack {
   }
 
   template <class P>
-  NEML2AOT_DEVICE void store(const neml2aot_buffer& to, P, int column = 0) {
+  NEML2AOT_DEVICE void store(const neml2aot_buffer& to, P, int64_t column = 0, int64_t columns = 1) {
     if (!to.data || (to.point_stride == 0 && point > 0))
       return;
-    for (int site = 0; site < (P::in_record ? M::sites : 1); ++site)
+    for (int site = 0; site < (P::in_record ? sites : 1); ++site)
       for (int c = 0; c < P::size; ++c) {
         const Real x = lane((P::in_record ? record_of(site) : w)[P::cell + c], site % lanes);
         require_finite(x, NEML2AOT_RESULT_NOT_FINITE);
-        at(to, (int64_t(site) * P::size + c) * P::columns + column) = x;
+        at(to, (int64_t(site) * P::size + c) * columns + column) = x;
       }
   }
 
@@ -92,27 +96,60 @@ struct SiteRunner : Pack {
     Mode::seeds([&](auto port) { load(job->seeds[port.index], port); });
   }
 
-  NEML2AOT_INLINE void store_results(int direction) {
-    Mode::results([&](auto port) {
-      if (const int column = direction - port.first; column >= 0 && column < port.columns)
-        store(job->results[port.index], port, column);
-    });
+  NEML2AOT_INLINE void store_results() {
+    Mode::results([&](auto port) { store(job->results[port.index], port); });
   }
+
+  /// The seeds of a Jacobian. A result names its own by the `first` of its directions, counted with
+  /// the sites of the compile.
+  struct Source {
+    int index, first;
+    int64_t columns;
+  };
 
   /// The directions share their cells, so each goes from its seed to its result in turn.
   template <class Body>
   NEML2AOT_INLINE void each_direction(Body body) {
-    for (int k = 0; k < Mode::directions; ++k) {
-      if constexpr (!Mode::takes_seeds) {
-        int64_t first = 0;
-        Mode::seeds([&](auto port) {
-          fill(port, [&](int64_t c) { return Real(first + c == k); });
-          first += int64_t(port.size) * (port.in_record ? M::sites : 1);
-        });
-      }
+    if constexpr (Mode::takes_seeds) {
       body(nullptr);
-      store_results(k);
+      store_results();
+    } else {
+      Source sources[Mode::seeds_count + 1];
+      int count = 0, first = 0;
+      Mode::seeds([&](auto port) {
+        sources[count++] = {port.index, first, int64_t(port.size) * (port.in_record ? sites : 1)};
+        first += port.size * (port.in_record ? M::sites : 1);
+      });
+      bool any_wanted = false;
+      for (int i = 0; i < count; ++i) {
+        const bool wanted = is_wanted(sources[i]);
+        any_wanted |= wanted;
+        // With substeps the solve is in the body, so that must run once in any case.
+        const int64_t columns = wanted ? sources[i].columns : i + 1 == count && !any_wanted;
+        for (int64_t k = 0; k < columns; ++k)
+          run_column(sources[i], k, body);
+      }
     }
+  }
+
+  NEML2AOT_INLINE bool is_wanted(const Source& source) const {
+    bool wanted = false;
+    Mode::results([&](auto port) {
+      wanted |= port.first == source.first && job->results[port.index].data;
+    });
+    return wanted;
+  }
+
+  template <class Body>
+  NEML2AOT_INLINE void run_column(const Source& source, int64_t k, Body body) {
+    Mode::seeds([&](auto port) {
+      fill(port, [&](int64_t c) { return Real(port.index == source.index && c == k); });
+    });
+    body(nullptr);
+    Mode::results([&](auto port) {
+      if (port.first == source.first)
+        store(job->results[port.index], port, k, source.columns);
+    });
   }
 
   NEML2AOT_INLINE void run(Window window) {
@@ -127,7 +164,7 @@ struct SiteRunner : Pack {
       load_seeds();
     Mode::run(*this);
     if constexpr (!Mode::directions)
-      store_results(0);
+      store_results();
     M::outputs([&](auto port) { store(job->outputs[port.index], port); });
     if (any(nonzero(status)))
       poison_point<M, Mode>(*job, point);
