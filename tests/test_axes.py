@@ -1,5 +1,8 @@
 """Twelve grains are told from twelve slip systems."""
 
+import warnings
+
+import pytest
 import torch
 from support import ROOT, assert_matches, compiled
 
@@ -48,17 +51,45 @@ def program_of(source, **options):
         return export(load(options, read(options)), options, run)
 
 
-def test_grains_loop_beside_a_promoted_parameter_for_each_slip_system(tmp_path, recwarn):
-    source = edited(tmp_path, "polycrystal", GRAINS | PER_SLIP_PARAMETER)
-    options = {"driver": "driver", "promoted": ["slip.gamma0"]}
-    model = compiled(source, tmp_path / "model", None, **options)
-    assert not [x for x in recwarn if "unrolled" in str(x.message)]
+@pytest.fixture(scope="module")
+def twelve_grains(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grains")
+    source = edited(folder, "polycrystal", GRAINS | PER_SLIP_PARAMETER)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*unrolled")
+        return compiled(source, folder / "model", None, driver="driver", promoted=["slip.gamma0"])
+
+
+def third_step(source):
     driver = neml2aot.load_input(source).get_driver("driver")
     driver.nsteps = 4
     with torch.no_grad():
         driver.run()
-    inputs, wanted = {n: x.data for n, x in driver.result_in[3].items()}, driver.result_out[3]
-    assert_matches(model.forward(inputs), {n: x.data for n, x in wanted.items()}, 1e-6)
+    return (
+        {n: x.data for n, x in side[3].items()} for side in (driver.result_in, driver.result_out)
+    )
+
+
+def test_grains_loop_beside_a_promoted_parameter_for_each_slip_system(twelve_grains, tmp_path):
+    inputs, wanted = third_step(edited(tmp_path, "polycrystal", GRAINS | PER_SLIP_PARAMETER))
+    assert_matches(twelve_grains.forward(inputs), wanted, 1e-6)
+
+
+def test_one_artifact_runs_50_and_5000_coupled_grains(twelve_grains, tmp_path):
+    fifty = {"arange(36.0).reshape(12": "arange(150.0).reshape(50", "zeros(12": "zeros(50"}
+    inputs, wanted = third_step(
+        edited(tmp_path, "polycrystal", GRAINS | PER_SLIP_PARAMETER | fifty)
+    )
+    assert_matches(twelve_grains.forward(inputs), wanted, 1e-6)
+
+    # A hundred copies of each grain, in any order, are the same material.
+    order = torch.randperm(5000, generator=torch.Generator().manual_seed(0)) % 50
+    many, expected = (
+        {name: x[order] if x.shape[:1] == (50,) else x for name, x in side.items()}
+        for side in (inputs, wanted)
+    )
+    assert expected["orientation"].shape == (5000, 3)
+    assert_matches(twelve_grains.forward(many), expected, 1e-6)
 
 
 def test_grains_loop_with_an_unknown_for_each_slip_system(tmp_path):

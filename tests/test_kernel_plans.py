@@ -1,6 +1,8 @@
 """The loop over sites, against the eager model."""
 
+import copy
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +10,8 @@ from support import assert_matches, compiled
 
 import neml2aot
 from neml2aot.cli.compile import main as compile_command
+from neml2aot.schema import REGISTRY
+from neml2aot.types import SR2, Scalar
 
 # Each site relaxes towards the mean of all, which a shared unknown also follows.
 SITES = """
@@ -107,8 +111,10 @@ def nine_sites(source):
     return compiled(source, source.parent / "nine", **options)
 
 
-def test_a_loop_over_sites_matches_eager(source, nine_sites):
-    eager, inputs = neml2aot.load_model(source, "model", pre=["sites = 9"]), site_inputs(9)
+@pytest.mark.parametrize("sites", [9, 1, 16, 17])
+def test_a_loop_over_any_number_of_sites_matches_eager(source, nine_sites, sites):
+    eager = neml2aot.load_model(source, "model", pre=[f"sites = {sites}"])
+    inputs = site_inputs(sites)
     tangents = {name: torch.sin(7 * x) for name, x in inputs.items()}
     for actual, expected in [
         *zip(nine_sites.jacobian(inputs), eager.jacobian(inputs), strict=True),
@@ -116,6 +122,79 @@ def test_a_loop_over_sites_matches_eager(source, nine_sites):
         (nine_sites.param_jacobian(inputs)[1], eager.param_jacobian(inputs, ["recovery.tau"])[1]),
     ]:
         assert_matches(actual, expected, 1e-8)
+
+
+def test_the_adjoint_and_the_settings_follow_to_another_number_of_sites(nine_sites):
+    model, inputs = copy.deepcopy(nine_sites), site_inputs(21)
+    weights = {name: torch.sin(9 * x) for name, x in model.forward(inputs).items()}
+    model.set_parameter("recovery.tau", 3.0)
+    slope = model.param_vjp(inputs, weights)["recovery.tau"]
+    torch.testing.assert_close(slope, differences(model, inputs, weights), rtol=1e-6, atol=0)
+    model.set_solver_config(max_its=1)
+    with pytest.raises(neml2aot.ConvergenceError, match="in 1 iterations"):
+        model.forward(inputs)
+
+
+def test_a_stub_takes_typed_values_with_another_number_of_sites(source, nine_sites):
+    stub = source.with_name("stub.i")
+    stub.write_text("[Models/model]\ntype = AOTIModel\nartifact_path = nine\n[]")
+    model, inputs = neml2aot.load_model(stub, "model"), site_inputs(5)
+    wanted = nine_sites.forward(inputs | {"x~1": 0 * inputs["x~1"]})
+    # A history that starts with no sites is the same at all.
+    typed = inputs | {"x~1": SR2(0 * inputs["y~1"]), "push": SR2(inputs["push"], 1)}
+    found = model.evaluate({name: model.typed(name, x) for name, x in typed.items()})
+    assert found["x"].sub_batch_shape == (5,)
+    assert_matches({name: x.data for name, x in found.items()}, wanted, 0)
+
+
+def test_values_must_agree_on_the_number_of_sites(nine_sites):
+    with pytest.raises(neml2aot.InputError, match="'x~1' has 9, 'push' has 5"):
+        nine_sites.forward(site_inputs(9) | {"push": site_inputs(5)["push"]})
+    with pytest.raises(neml2aot.InputError, match="0 sites"):
+        nine_sites.forward(site_inputs(0))
+
+
+class Counting(neml2aot.Leaf):
+    """`n` is the number of sites, as a Python integer."""
+
+    x = neml2aot.Input(Scalar)
+    y = neml2aot.Output(Scalar)
+    weight = neml2aot.Parameter(Scalar, default=1.0)
+    formula = neml2aot.Option(str)
+
+    def forward(self, x, weight):
+        return x.like(eval(self.formula, {"x": (weight * x).data, "n": x.shape[-1]}))
+
+
+def counting(folder, formula, weight="1", **options):
+    ramp = "type = Python\nexpr = 'Scalar(torch.linspace(1, 2, 9), sub_batch_ndim=1)'"
+    law = f"type = Counting\nformula = '{formula}'\nweight = {weight}"
+    (folder / "in.i").write_text(f"[Models/model]\n{law}\n[]\n[Tensors/ramp]\n{ramp}\n[]")
+    with mock.patch.dict(REGISTRY, Counting=Counting), warnings.catch_warnings(action="ignore"):
+        return compiled(folder / "in.i", folder / "model", example_batch_shape="(2; 9)", **options)
+
+
+def test_constants_and_parameters_follow_the_number_of_sites(tmp_path):
+    formula = "9 * x + x / 9 + 2 * n * x.mean(-1, True) + x.sum(-1, True) * (0.5 / n)"
+    model = counting(tmp_path, formula, "ramp", promoted="*")
+    (name,) = model.named_parameters()
+    x, weight = torch.linspace(1, 3, 40, dtype=torch.float64).view(2, 20)
+    with pytest.raises(neml2aot.InputError, match=f"'x' has 20, '{name}' has 9"):
+        model.forward({"x": x})
+    model.set_parameter(name, weight)
+    assert_matches(model.forward({"x": x})["y"], eval(formula, {"x": weight * x, "n": 20}), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("formula", "weight"),
+    [("x / n**0.5", "1"), ("x / (n - 1)", "1"), ("x - x[..., :1]", "1"), ("x", "ramp")],
+)
+def test_a_law_that_is_tied_to_its_number_of_sites_refuses_another(tmp_path, formula, weight):
+    model, x = counting(tmp_path, formula, weight), torch.linspace(1, 3, 9, dtype=torch.float64)
+    scale = torch.linspace(1, 2, 9, dtype=torch.float64) if weight == "ramp" else 1
+    assert_matches(model.forward({"x": x})["y"], eval(formula, {"x": scale * x, "n": 9}), 1e-6)
+    with pytest.raises(neml2aot.InputError, match=r"must end in \(9,\)"):
+        model.forward({"x": x.repeat(2)})
 
 
 def test_one_bad_site_fails_its_own_point_alone(nine_sites):

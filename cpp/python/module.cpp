@@ -6,6 +6,7 @@
 
 #include "neml2aot/detail/cpu.h"
 #include "neml2aot/detail/frontend.h"
+#include "plain.h"
 #include "slices.h"
 
 namespace py = pybind11;
@@ -22,13 +23,10 @@ py::tuple to_tuple(const Shape& shape) {
 }
 
 /// A large result is fresh memory at every call, and small pages are slow to fault in.
-std::unique_ptr<char[]> allocate(size_t size) {
+void advise_huge_pages(void* start, size_t size) {
   constexpr size_t huge_page = 2 << 20;
-  std::unique_ptr<char[]> bytes(new char[size]);
-  void* start = bytes.get();
   if (size >= 2 * huge_page && std::align(huge_page, huge_page, start, size))
     madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
-  return bytes;
 }
 
 void check_signals() {
@@ -57,7 +55,7 @@ struct TorchOps {
   DLTensor wanted = view(prototype);
   py::object device = prototype.attr("device");
   bool on_cpu = prototype.attr("is_cpu").cast<bool>();
-  py::object is_lazy[2] = {tensor_type.attr("is_neg"), tensor_type.attr("_is_zerotensor")};
+  py::object lazy_tests[2] = {tensor_type.attr("is_neg"), tensor_type.attr("_is_zerotensor")};
   py::object dispatch = tensor_type.attr("__torch_dispatch__");
 
   /// Makes each tensor's memory hold its values. DLPack knows nothing of lazy signs and zeros.
@@ -70,16 +68,28 @@ struct TorchOps {
           detail::refuse(py::str("'{}' is a {}, whose memory need not hold its values")
                              .format(name, py::type::of(tensor).attr("__name__")));
       }
-      for (const py::object& test : is_lazy) {
-        // Not test(tensor), whose tuple would show in the time of a small call.
-        const auto lazy =
-            py::reinterpret_steal<py::object>(PyObject_CallOneArg(test.ptr(), tensor.ptr()));
-        if (!lazy)
-          throw py::error_already_set();
-        if (lazy.ptr() == Py_True)
-          tensor = tensor.attr("clone")();
-      }
+      if (is_lazy(tensor))
+        tensor = tensor.attr("clone")();
     }
+  }
+
+  bool is_lazy(const Tensor& tensor) const {
+    for (const py::object& test : lazy_tests) {
+      // Not test(tensor), whose tuple would show in the time of a small call.
+      const auto lazy =
+          py::reinterpret_steal<py::object>(PyObject_CallOneArg(test.ptr(), tensor.ptr()));
+      if (!lazy)
+        throw py::error_already_set();
+      if (lazy.ptr() == Py_True)
+        return true;
+    }
+    return false;
+  }
+
+  bool is_wanted(const DLTensor& t) const {
+    return t.dtype.code == wanted.dtype.code && t.dtype.bits == wanted.dtype.bits &&
+           t.device.device_type == wanted.device.device_type &&
+           t.device.device_id == wanted.device.device_id;
   }
 
   /// Empty if the tensor has no plain memory, as a sparse one.
@@ -95,9 +105,7 @@ struct TorchOps {
     if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type.ptr())))
       detail::refuse("'" + std::string(name) + "' is not a tensor");
     const DLTensor t = view(tensor);
-    if (t.dtype.code != wanted.dtype.code || t.dtype.bits != wanted.dtype.bits ||
-        t.device.device_type != wanted.device.device_type ||
-        t.device.device_id != wanted.device.device_id) {
+    if (!is_wanted(t)) {
       for (const char* what : {"dtype", "device", "layout"})
         if (const py::object found = tensor.attr(what); !found.equal(py::getattr(prototype, what)))
           detail::refuse(py::str("'{}' has the {} {}, but the model needs {}")
@@ -112,25 +120,36 @@ struct TorchOps {
   Tensor empty(const Shape& shape) const {
     if (!on_cpu)
       return prototype.attr("new_empty")(to_tuple(shape));
-    struct Owner {
-      DLManagedTensorVersioned managed;
-      Shape shape, strides;
-      std::unique_ptr<char[]> bytes;
-    };
-    auto owner = std::make_unique<Owner>(Owner{{}, shape, shape, {}});
-    int64_t count = 1;
-    for (size_t i = shape.size(); i--; count *= shape[i])
-      owner->strides[i] = count;
-    owner->bytes = allocate(count * wanted.dtype.bits / 8);
+    void* data;
+    return empty_on_cpu(shape.data(), int(shape.size()), nullptr, 0, data);
+  }
+
+  /// One allocation holds the description, the shape, the strides and, on a cache line, the data.
+  Tensor empty_on_cpu(const int64_t* batch, int rank, const int64_t* own, int own_rank,
+                      void*& data) const {
+    constexpr size_t line = 64;
+    const int ndim = rank + own_rank;
+    size_t size = wanted.dtype.bits / 8;
+    for (int i = 0; i < ndim; ++i)
+      if (__builtin_mul_overflow(size, i < rank ? batch[i] : own[i - rank], &size) ||
+          size > PTRDIFF_MAX)
+        throw std::bad_alloc();
+    size_t room = size + line;
+    auto* managed = static_cast<DLManagedTensorVersioned*>(operator new(
+        sizeof(DLManagedTensorVersioned) + 2 * ndim * sizeof(int64_t) + room));
     DLTensor t = wanted;
-    t.data = owner->bytes.get(), t.byte_offset = 0, t.ndim = int32_t(shape.size());
-    t.shape = owner->shape.data(), t.strides = owner->strides.data();
-    const auto free = [](DLManagedTensorVersioned* self) {
-      delete static_cast<Owner*>(self->manager_ctx);
-    };
-    owner->managed = {exchange.header.version, owner.get(), free, 0, t};
+    t.ndim = ndim, t.byte_offset = 0;
+    t.shape = reinterpret_cast<int64_t*>(managed + 1), t.strides = t.shape + ndim;
+    std::copy_n(own, own_rank, std::copy_n(batch, rank, t.shape));
+    for (int64_t i = ndim, count = 1; i--; count *= t.shape[i])
+      t.strides[i] = count;
+    t.data = t.strides + ndim;
+    data = std::align(line, size, t.data, room);
+    advise_huge_pages(data, size);
+    const auto free = [](DLManagedTensorVersioned* self) { operator delete(self); };
+    *managed = {exchange.header.version, nullptr, free, 0, t};
     void* object = nullptr;
-    if (exchange.managed_tensor_to_py_object_no_sync(&owner.release()->managed, &object))
+    if (exchange.managed_tensor_to_py_object_no_sync(managed, &object))
       throw py::error_already_set();
     return py::reinterpret_steal<py::object>(static_cast<PyObject*>(object));
   }
@@ -224,8 +243,22 @@ public:
       slicer_.emplace(executor_.item_size);
   }
 
+  /// A copy for another number of sites, which only a CPU kernel can have.
+  Runtime(const Runtime& other, int64_t sites)
+      : executor_{other.executor_.target}, slicer_(other.executor_.item_size),
+        model(other.model.with_sites(sites)) {
+    executor_.item_size = other.executor_.item_size;
+    bind(other.ops_.value().prototype);
+  }
+
   void bind(py::object prototype) {
     ops_.emplace(TorchOps{std::move(prototype), slicer_ ? &*slicer_ : nullptr});
+    if (slicer_)
+      plain_.emplace(model, *ops_, *slicer_);
+  }
+
+  py::object plain(int32_t mode, py::handle inputs, py::handle parameters, int threads) const {
+    return plain_ ? (*plain_)(mode, inputs, parameters, threads) : py::none();
   }
 
   /// Returns the outputs, the results in the order of the mode, and None or a failure.
@@ -248,6 +281,7 @@ private:
   Executor executor_;
   std::optional<Slicer> slicer_;
   std::optional<TorchOps> ops_;
+  std::optional<PlainCalls<TorchOps>> plain_;
 
 public:
   Model model;
@@ -271,7 +305,9 @@ PYBIND11_MODULE(_runtime, module) {
   module.def("cpu_rank", detail::cpu_rank);
   py::class_<Runtime>(module, "Runtime")
       .def(py::init<std::string, Runtime::Text, Runtime::Text, Runtime::Text, py::object>())
+      .def(py::init<const Runtime&, int64_t>())
       .def("bind", &Runtime::bind)
+      .def("plain", &Runtime::plain)
       .def("evaluate", &Runtime::evaluate)
       .def("property", [](Runtime& self, const char* key) { return self.model.property(key); })
       .def("set_solver_option", [](Runtime& self, const std::string& name, double value) {

@@ -17,14 +17,17 @@ class Slicer {
 public:
   explicit Slicer(int64_t item_size) : item_size_(item_size) {}
 
+  /// Whether a call needs no slices, and costs little to make again if a point fails.
+  bool is_short(int32_t mode, int64_t points) const { return points <= pace_[mode] / 50; }
+
   /// As neml2aot_evaluate, for a call with a `status`. `poll` may throw.
   template <class Poll>
   int evaluate(const neml2aot_model* model, const neml2aot_call& call, neml2aot_error* error,
                Poll poll) const {
+    if (!call.points)
+      return neml2aot_evaluate(model, &call, error);
     // The least that fills the lanes, and gives each thread a share.
     const int64_t unit = call.threads > 1 ? 64 * int64_t(call.threads) : 16;
-    if (call.points <= unit)
-      return neml2aot_evaluate(model, &call, error);
 
     std::string first_failure;
     std::vector<neml2aot_buffer> buffers;

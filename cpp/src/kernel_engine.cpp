@@ -58,7 +58,8 @@ private:
 class KernelEngine : public Engine {
 public:
   KernelEngine(const Build& build, const std::string& device, const std::string& bytes)
-      : library_(std::make_shared<Library>(build.files[0].path, bytes)), on_cpu_(build.device == "cpu"),
+      : library_(std::make_shared<Library>(build.files[0].path, bytes)),
+        on_cpu_(build.device == "cpu"),
         kernel_(static_cast<const detail::Kernel*>(library_->symbol("neml2aot_kernel"))) {
     if (!kernel_)
       bad_artifact(build.files[0].path + " is not a neml2aot kernel");

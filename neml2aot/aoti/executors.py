@@ -56,14 +56,15 @@ class ThroughHost:
     """A runtime for graphs that takes tensors on a GPU. Its Newton loop works in host memory."""
 
     def __init__(self, runtime: Any) -> None:
-        self._runtime, self.set_solver_option = runtime, runtime.set_solver_option
+        self.inner, self.set_solver_option = runtime, runtime.set_solver_option
+        self.plain = runtime.plain
 
     def bind(self, prototype: torch.Tensor) -> None:
         self._device = prototype.device
-        self._runtime.bind(torch.empty(0, dtype=prototype.dtype, device="cpu"))
+        self.inner.bind(torch.empty(0, dtype=prototype.dtype, device="cpu"))
 
     def evaluate(self, *arguments: Any) -> tuple[list[Any], list[Any], Any]:
-        *groups, failure = self._runtime.evaluate(
+        *groups, failure = self.inner.evaluate(
             *({n: self._to_host(n, x[n]) for n in x} if type(x) is dict else x for x in arguments)
         )
         outputs, results = ([x if x is None else x.to(self._device) for x in y] for y in groups)

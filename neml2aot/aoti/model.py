@@ -13,6 +13,7 @@ import torch
 
 from neml2aot import _runtime
 from neml2aot.aoti.executors import ThroughHost, executor_for, tensor_device
+from neml2aot.aoti.sites import count_sites, site_ports, with_sites
 from neml2aot.errors import ArtifactError, ConvergenceError, InputError, suggest
 from neml2aot.models.failure import Batched, FailedPoint
 from neml2aot.types import TensorWrapper
@@ -30,7 +31,8 @@ class Model:
     """Loads an artifact folder, or a stub. No Python from either is run.
 
     A value's shape is any batch shape, then its sub-batch axes, then its base shape. Batch shapes
-    broadcast among the inputs and parameters. If any input is a NumPy array, so are the results.
+    broadcast among the inputs and parameters. A kernel that loops over sites, such as grains, takes
+    their number from the values. If any input is a NumPy array, so are the results.
     Where points fail, a call raises ConvergenceError.
     """
 
@@ -71,6 +73,9 @@ class Model:
         self._shapes = {
             port["name"]: (*port["sub_batch_shape"], *port["base_shape"]) for port in parameters
         }
+        self._site_ports = site_ports(metadata)
+        # The last other number of sites, with its runtime and metadata.
+        self._resized: tuple[int, Any, Any] | None = None
         self._parameters = {
             port["name"]: prototype.new_tensor(port["values"]).view(
                 (*port["batch_shape"], *self._shapes[port["name"]])
@@ -79,7 +84,9 @@ class Model:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_runtime"}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_runtime", "_resized")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy loads the artifact again, and keeps the parameters and solver settings."""
@@ -93,6 +100,10 @@ class Model:
 
     def forward(self, inputs: Arrays, param_overrides: Arrays | None = None) -> Results:
         """The outputs. `param_overrides` replace promoted parameters for this call only."""
+        if not param_overrides:
+            threads = self.threads or torch.get_num_threads()
+            if outputs := self._runtime.plain(FORWARD, inputs, self._parameters, threads):
+                return outputs
         return self._evaluate(FORWARD, inputs, param_overrides)[0]
 
     def jacobian(
@@ -102,6 +113,10 @@ class Model:
 
         A block that is the same at every point has no batch axes.
         """
+        if not param_overrides:
+            threads = self.threads or torch.get_num_threads()
+            if found := self._runtime.plain(JACOBIAN, inputs, self._parameters, threads):
+                return found
         outputs, blocks = self._evaluate(JACOBIAN, inputs, param_overrides)
         return outputs, self._nested("derivatives", blocks)
 
@@ -190,12 +205,35 @@ class Model:
             if value is not None:
                 self._runtime.set_solver_option(name, value)
                 self._solver_options[name] = value
+                self._resized = None
+
+    def _for_sites_of(self, *values: Arrays) -> Model:
+        """This model or, if the values have another number of sites, a view of it with as many."""
+        if not self._site_ports:
+            return self
+        compiled = next(iter(self._site_ports.values()))["sub_batch_shape"][0]
+        count = count_sites(self._site_ports, values)
+        if count is None or count == compiled:
+            return self
+        resized = self._resized
+        if resized is None or resized[0] != count:
+            try:
+                runtime = _runtime.Runtime(getattr(self._runtime, "inner", self._runtime), count)
+            except InputError as error:
+                raise InputError(f"the values have {count} sites, but {error}") from None
+            self._resized = resized = count, runtime, with_sites(self.metadata, count)
+        view = object.__new__(Model)
+        vars(view).update(vars(self), _runtime=resized[1], metadata=resized[2], _resized=None)
+        view._site_ports = site_ports(view.metadata)
+        return view
 
     def _checked_parameter(self, name: str, value: Any) -> torch.Tensor:
         if name not in self._shapes:
             advice = suggest(name, self._shapes) if self._shapes else f"Compile with -p {name}."
             raise InputError(f"{name!r} is not a promoted parameter. {advice}")
         tensor, shape = self._tensor(name, value).detach(), self._shapes[name]
+        if name in self._site_ports and tensor.ndim >= len(shape):
+            shape = (tensor.shape[-len(shape)], *shape[1:])
         if tensor.ndim < len(shape) or tensor.shape[tensor.ndim - len(shape) :] != shape:
             raise InputError(
                 f"{name!r} has the shape {tuple(tensor.shape)}, which must end in {shape}"
@@ -244,7 +282,10 @@ class Model:
         seeds = self._tensors(seeds) if seeds else {}
         threads = self.threads or torch.get_num_threads()
         outputs: list[Any]
-        outputs, results, failure = self._runtime.evaluate(
+        runtime = self._runtime
+        if self._site_ports:
+            runtime = self._for_sites_of(tensors, {**self._parameters, **overrides})._runtime
+        outputs, results, failure = runtime.evaluate(
             mode, tensors, self._parameters, overrides, seeds, threads, input_gradients
         )
         as_numpy = tensors is not inputs and any(isinstance(x, np.ndarray) for x in inputs.values())

@@ -47,11 +47,14 @@ class AOTIModel(Model):
         outputs = self.compiled.forward(self._raw({name: inputs[name] for name in self.input_spec}))
         return {n: self.output_spec[n].wrap(x, self._output_ranks[n]) for n, x in outputs.items()}
 
-    def _raw(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        raw = dict(inputs)
+    def _raw(
+        self, inputs: Mapping[str, Any], like: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        raw, ports = dict(inputs), self.compiled._for_sites_of(like or inputs).metadata["inputs"]
+        shapes = {port["name"]: tuple(port["sub_batch_shape"]) for port in ports}
         for name, value in inputs.items():
             if isinstance(value, TensorWrapper) and name in self._input_axes:
-                axes = self._input_axes[name]
+                axes = shapes[name]
                 try:
                     raw[name] = value.broadcast(value.dynamic_batch_shape, axes).data
                     fits = value.sub_batch_ndim <= len(axes)
@@ -71,7 +74,7 @@ class AOTIModel(Model):
         return self.compiled.param_jacobian(self._raw(inputs), param_overrides)
 
     def jvp(self, inputs: Mapping[str, Any], tangents: Any, param_overrides: Any = None) -> Any:
-        return self.compiled.jvp(self._raw(inputs), self._raw(tangents), param_overrides)
+        return self.compiled.jvp(self._raw(inputs), self._raw(tangents, inputs), param_overrides)
 
     def param_vjp(
         self, inputs: Mapping[str, Any], cotangents: Any, param_overrides: Any = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -10,6 +10,7 @@ from neml2aot.artifact import Artifact, Json, cache
 from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat
 from neml2aot.errors import InputError
+from neml2aot.export.site_count import free_axis
 from neml2aot.kernel.scalar.constancy import constant_pairs
 from neml2aot.program import Forward, Pair, Port, Program
 from neml2aot.settings import Shape
@@ -25,12 +26,18 @@ def describe(program: Program, pinned_batch: Shape | None) -> Artifact:
             for p in pairs
         ]
 
+    free = (free_axis(program),)
+
+    def listed(ports: Sequence[Port], entry: Callable[[Port], Json]) -> list[Json]:
+        marks = ({"has_sites": True} if program.axes[p.slot][:1] == free else {} for p in ports)
+        return [entry(port) | mark for port, mark in zip(ports, marks, strict=True)]
+
     description = {
         "model": program.name,
         "fingerprint": digest(equations, program.segments, cache.own_source()),
-        "inputs": list(map(_source, program.inputs)),
-        "outputs": list(map(_port, program.outputs)),
-        "parameters": list(map(_source, program.parameters)),
+        "inputs": listed(program.inputs, _source),
+        "outputs": listed(program.outputs, _port),
+        "parameters": listed(program.parameters, _source),
         "derivatives": blocks(program.input_pairs),
         "parameter_derivatives": blocks(program.parameter_pairs),
         "pinned_batch": pinned_batch,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from neml2aot.export.axes import name_axes
 from neml2aot.export.lower import Lowering
 from neml2aot.export.partition import Partition
 from neml2aot.export.promote import Promoted, at_the_model
+from neml2aot.export.site_count import mark_free_axis
 from neml2aot.models import Model
 from neml2aot.models.model import Values
 from neml2aot.program import Pair, Port, Program
@@ -48,7 +50,21 @@ def check_names(
 def lower(
     name: str, model: Model, partition: Partition, inputs: Values, promoted: Sequence[Promoted]
 ) -> Program:
-    """Lower the segments and put the ports around them."""
+    """Lower the segments, put the ports around them, and learn what their axes count."""
+
+    def traced(stand_ins: Values) -> Program:
+        # Each trace must give its new slots the same names.
+        own = dataclasses.replace(partition, slots=copy.deepcopy(partition.slots))
+        return _lowered(name, model, own, stand_ins, promoted)
+
+    program = name_axes(traced(inputs), model)
+    mark_free_axis(program, inputs, model.factory.settings, traced)
+    return program
+
+
+def _lowered(
+    name: str, model: Model, partition: Partition, inputs: Values, promoted: Sequence[Promoted]
+) -> Program:
     lowering = Lowering(partition, inputs)
     segments = lowering.segments()
     examples = lowering.examples
@@ -64,7 +80,7 @@ def lower(
                 output, reduction={"axis": leaf.dim, "mean": leaf.mean}
             )
     carriers = {parameter.variable for parameter in promoted}
-    program = Program(
+    return Program(
         name,
         tuple(port(n, n) for n in model.input_spec if n not in carriers),
         tuple(dataclasses.replace(port(p.name, p.variable), value=p.value.data) for p in promoted),
@@ -73,7 +89,6 @@ def lower(
         {slot: tuple(x.shape) for slot, x in examples.items()},
         sub_batch_shapes={slot: tuple(x.sub_batch_shape) for slot, x in examples.items()},
     )
-    return name_axes(program, model)
 
 
 def rename(program: Program, renames: Renames) -> Program:

@@ -35,6 +35,11 @@ def model(artifact):
     model = aoti.Model(artifact)
     model.set_parameter(E, 1000.0)
     model.set_parameter(NU, 0.25)
+    # Calls that are known to be short go another way through the binding, which must be tested too.
+    inputs = {"strain": random(256, 6)}
+    for mode, call in enumerate((model.forward, model.jacobian) * (model.engine == "kernel")):
+        tries = (call(inputs) for _ in range(1000))
+        assert any(model._runtime.plain(mode, inputs, model.named_parameters(), 1) for _ in tries)
     return model
 
 

@@ -133,8 +133,8 @@ NEML2AOT_API int neml2aot_load(const char* path, const neml2aot_options* options
 NEML2AOT_API void neml2aot_free(neml2aot_model* model);
 
 /* A copy for another number of sites, such as grains. It shares the code, has its own parameters
- * and solver options, and is freed by itself. A parameter with a value for each site has none in the
- * copy until it is set. */
+ * and solver options, and is freed by itself. A parameter with a value for each site has none in
+ * the copy until it is set. */
 NEML2AOT_API int neml2aot_with_sites(const neml2aot_model* model, int64_t sites,
                                      neml2aot_model** copy, neml2aot_error* error);
 

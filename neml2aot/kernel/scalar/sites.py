@@ -7,17 +7,28 @@ that remains is to check that no operation mixes two sites, except to add up all
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from neml2aot.kernel.scalar.graph import Graph, Unsupported
-from neml2aot.kernel.scalar.unroll import Unroller
+from neml2aot.kernel.scalar.graph import ONE, Graph, Unsupported
+from neml2aot.kernel.scalar.unroll import Symbolic, Unroller, by_name
 
 _SHIFT = 32
 _NODE = (1 << _SHIFT) - 1
+
+# The key in a traced node's `meta` of a `Counted` for each argument that is one.
+COUNTED = "counted"
+
+
+class Counted(NamedTuple):
+    """A constant that is `factor * sites**power`, where the power is 1 or -1."""
+
+    sites: int
+    factor: float
+    power: int
 
 
 def _site_tags(sites: int) -> torch.Tensor:
@@ -53,6 +64,30 @@ class SiteUnroller(Unroller):
     def __init__(self, graph: Graph, module: torch.fx.GraphModule, sites: int) -> None:
         super().__init__(graph, module)
         self.sites = sites
+        # Of the mean that is being unrolled, if they follow the number of sites.
+        self._terms: Symbolic | None = None
+
+    def _counted(self, node: torch.fx.Node) -> dict[int, Symbolic]:
+        """Such constants come from a sum of ones, so that they hold for any number of sites."""
+        g, found = self.g, {}
+        for i, (sites, factor, power) in node.meta.get(COUNTED, {}).items():
+            if sites == self.sites:
+                value = g("mul" if power == 1 else "div", g.const(factor), g("sum_sites", ONE))
+                found[i] = Symbolic(torch.tensor(value))
+        return found
+
+    def fetch_args_kwargs_from_env(self, n: torch.fx.Node) -> Any:
+        args, kwargs = super().fetch_args_kwargs_from_env(n)
+        counted, self._terms = self._counted(n), None
+        if counted and n.target.overloadpacket is torch.ops.aten.mean:  # type: ignore[union-attr]
+            self._terms = counted.pop(0)
+        return tuple(counted.get(i, x) for i, x in enumerate(args)), kwargs
+
+    def symbolic(self, target: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._terms is None:
+            return super().symbolic(target, name, args, kwargs)
+        total = self.reduction("sum", by_name(target, args, kwargs))
+        return Symbolic(self.apply(lambda x, n: self.g("div", x, n), total.ids, self._terms.ids))
 
     def _within_sites(
         self, rule: Callable[[list[int]], int], rows: np.ndarray

@@ -81,7 +81,8 @@ struct SiteRunner : Pack {
   }
 
   template <class P>
-  NEML2AOT_DEVICE void store(const neml2aot_buffer& to, P, int64_t column = 0, int64_t columns = 1) {
+  NEML2AOT_DEVICE void store(const neml2aot_buffer& to, P, int64_t column = 0,
+                             int64_t columns = 1) {
     if (!to.data || (to.point_stride == 0 && point > 0))
       return;
     for (int site = 0; site < (P::in_record ? sites : 1); ++site)
@@ -134,9 +135,8 @@ struct SiteRunner : Pack {
 
   NEML2AOT_INLINE bool is_wanted(const Source& source) const {
     bool wanted = false;
-    Mode::results([&](auto port) {
-      wanted |= port.first == source.first && job->results[port.index].data;
-    });
+    Mode::results(
+        [&](auto port) { wanted |= port.first == source.first && job->results[port.index].data; });
     return wanted;
   }
 
