@@ -134,7 +134,7 @@ def _unrolled(g: Graph, program: Program, axis: str, sites: int) -> Iterator[lis
     # A solver's flat vectors are made of the unknowns.
     parts: dict[str | None, tuple[str, ...]] = {}
     for x in (x for x in program.segments if isinstance(x, Implicit)):
-        parts |= dict.fromkeys((x.branches, x.substeps and x.substeps.carry), x.unknowns)
+        parts |= dict.fromkeys((x.branches, x.substeps.carry if x.substeps else None), x.unknowns)
 
     def count(slot: str) -> int:
         return sites if program.axes[slot][:1] == (axis,) else 0
