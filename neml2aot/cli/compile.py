@@ -24,6 +24,7 @@ from neml2aot.settings import EVERY_INPUT
 
 _SIDES = ("input", "output", "parameter")
 _LISTS = ("--device", "--emit", "--cpu-target", "--cuda-arch")
+_WIZARD = ("-i", "--interactive")
 _MAX_FLOW_BYTES = 1 << 20  # hundreds of times the size of a dumped one
 
 
@@ -124,6 +125,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="build everything afresh, and keep the intermediates here",
     )
+    add(*_WIZARD, action="store_true", help="ask what to compile, and print the command for it")
     add("-v", "--verbose", action="store_true", help="time each job and each pass")
     add("-q", "--quiet", action="store_true", help="print no progress")
     return parser
@@ -195,8 +197,6 @@ def _bound(argv: Sequence[str]) -> list[str]:
     words, rest = [], list(argv)
     while rest and rest[0] != "--":
         word, values = rest.pop(0), list[str]()
-        if word in ("-i", "--interactive"):
-            raise InputError(f"{word}: there is no wizard. neml2-inspect lists a model's names.")
         flag = "--derivative" if word == "-d" else word
         while rest and (flag in _LISTS or (flag == "--derivative" and not values)):
             if rest[0].startswith("-") or "=" in rest[0] or _names_file(rest[0]):
@@ -219,9 +219,23 @@ def _print_plan(options: Options) -> None:
         print(f"note: {note}")
 
 
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    return _parser().parse_intermixed_args(_bound(words))
+
+
 @command
 def main(argv: Sequence[str] | None = None) -> None:
-    args = _parser().parse_intermixed_args(_bound(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    others = [word for word in words if word not in _WIZARD]
+    # Before parsing, since the wizard can also ask for the file.
+    if len(others) < len(words) and not {"-h", "--help"} & set(others):
+        from neml2aot.cli.wizard import wizard
+
+        wizard(others, lambda answers: _options(_parse(answers)))
+        return
+    args = _parse(words)
+    if args.interactive:
+        raise InputError("write -i on its own, or --interactive in full")
     options = _options(args)
     if args.dump_flow:
         from neml2aot.kernel.flow import dump_flow, flow

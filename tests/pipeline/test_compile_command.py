@@ -74,7 +74,7 @@ def test_values_stay_with_their_flags():
         (["--cpu-target", "x86-64-v5"], ["x86-64-v4"]),
         (["-j", "0"], ["-j"]),
         (["-O7"], ["-O"]),
-        (["-i"], ["no wizard"]),
+        (["-i"], ["needs a terminal"]),
         (["--load", "absent.py"], ["absent.py"]),
         (["--flow", "absent.json"], ["absent.json"]),
         (["--work-dir", "aoti/elasticity/work"], ["outside"]),
