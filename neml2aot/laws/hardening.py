@@ -187,7 +187,7 @@ class BackStressFromStrain(Leaf):
 
     a = Input(SR2, "back_strain", "The state a, which does not change in an elastic step")
     X = Output(SR2, "back_stress", "The centre X of the yield surface")
-    C = Parameter(Scalar, doc="The uniaxial hardening modulus at X = 0")
+    C = Positive("The uniaxial hardening modulus at X = 0", or_zero=True)
 
     def forward(self, a: SR2, C: Scalar) -> SR2:
         return 2 / 3 * C * a

@@ -8,6 +8,7 @@ from typing import Any
 
 from neml2aot.inputs.document import Field, parse_number
 from neml2aot.laws.material.expansion import Expansion
+from neml2aot.laws.material.names import check_names
 from neml2aot.laws.material.parts import Part, read_part, variables
 from neml2aot.laws.material.tables import read_curve, rising, shared_temperatures, words
 from neml2aot.laws.ranges import together
@@ -21,6 +22,7 @@ _ELASTIC = {"E": (0, math.inf), "nu": (-1, 0.5)}
 def write_material(material: Any, x: Expansion) -> tuple[list[str], list[str]]:
     """The material's own members, and the variables that it returns although they read them."""
     parts = [read_part(block) for block in material.block.children.values()]
+    check_names(material, [part.block for part in parts if part.role == "back stress"])
     writer = _Writer(material, x, parts)
     flows = "yield_stress" in material.block.fields or any(p.role != "elasticity" for p in parts)
     elastic = writer.elasticity(flows)
@@ -39,6 +41,16 @@ class _Writer:
     equations: list[str] = field(default_factory=list)
     reported: list[str] = field(default_factory=list)
     back_strains: list[str] = field(default_factory=list)
+
+    @property
+    def change(self) -> str:
+        """Where time plays no part the laws give increments, so a step may take no time."""
+        return "rate" if any(part.reads_time for part in self.parts) else "increment"
+
+    @property
+    def flow(self) -> str:
+        """The rate, or the increment, of the equivalent plastic strain."""
+        return f"flow_{self.change}"
 
     def all(self, role: str) -> list[Part]:
         return [part for part in self.parts if part.role == role]
@@ -60,9 +72,9 @@ class _Writer:
             wiring["temperature"] = self.material.temperature
         return self.x.law(f"{part.name}_{label}", law, part.block, part.fields(law), **wiring)
 
-    def difference(self, name: str, first: str, others: list[str]) -> str:
+    def difference(self, name: str, first: str, others: list[str], kind: str = "SR2") -> str:
         options = {"from": " ".join([first, *others]), "weights": "1" + " -1" * len(others)}
-        return self.x.add(name, "SR2LinearCombination", **options, to=name)
+        return self.x.add(name, f"{kind}LinearCombination", **options, to=name)
 
     def elasticity(self, flows: bool) -> list[str]:
         material, blocks, inelastic = self.material, [], ["plastic_strain"] * flows
@@ -104,24 +116,22 @@ class _Writer:
         return block
 
     def update(self, elastic: list[str]) -> str:
-        """Backward Euler, in which the flow rate is that of the equivalent plastic strain."""
+        """The step, by backward Euler."""
         x, material, rate_law = self.x, self.material, self.only(self.all("rate law"))
         self.equations += [*elastic, *self.surface(), self.overstress(rate_law)]
-        self.equations.append(x.add("flow", "AssociativePlasticFlow"))
+        wiring = {"flow_rate": self.flow, "plastic_strain_rate": f"plastic_strain_{self.change}"}
+        self.equations.append(x.add("flow", "AssociativePlasticFlow", **wiring))
         tensors, scalars = ["plastic_strain", *self.back_strains], [_P]
         for name in tensors:
-            self.step("SR2", name)
-        self.step("Scalar", _P, rate="flow_rate")
+            self.equations.append(self.step("SR2", name, f"{name}_{self.change}"))
+        self.equations.append(self.step("Scalar", _P, self.flow))
         if rate_law:
             self.equations.append(self.law(rate_law, rate_law.laws[0], "law"))
         else:
-            sides = {
-                "a": "yield_function",
-                "b": "flow_rate",
-                "complementarity": "flow_rate_residual",
-            }
+            sides = {"a": "yield_function", "b": self.flow}
+            sides["complementarity"] = f"{self.flow}_residual"
             self.equations.append(x.add("consistency", "MinMapComplementarity", **sides))
-            scalars.append("flow_rate")
+            scalars.append(self.flow)
         residual = x.add("equations", "ComposedModel", models=" ".join(self.equations))
         unknowns = " ".join([tensors[0], *scalars, *tensors[1:]])
         guessed = {"unknowns_SR2": " ".join(tensors), "unknowns_Scalar": " ".join(scalars)}
@@ -139,20 +149,22 @@ class _Writer:
             options["incremental_variables"] = " ".join(loads)
         return x.add("update", "ImplicitUpdate", **options)
 
-    def step(self, kind: str, name: str, **options: str) -> None:
-        law = f"{kind}BackwardEulerTimeIntegration"
-        options |= {"variable": name, "time": self.material.time}
-        self.equations.append(self.x.add(f"step_{name}", law, **options))
+    def step(self, kind: str, name: str, change: str) -> str:
+        if self.change == "increment":
+            return self.difference(f"{name}_residual", name, [f"{name}~1", change], kind)
+        options = {"variable": name, "rate": change, "time": self.material.time}
+        return self.x.add(f"{name}_residual", f"{kind}BackwardEulerTimeIntegration", **options)
 
     def surface(self) -> list[str]:
         """The effective stress and the direction of flow, about the sum of the back stresses."""
         blocks, stress, centres = [], self.material.stress, self.all("back stress")
         for part in centres:
-            wiring = {"back_stress": part.name, "back_strain": f"{part.name}_strain"}
-            state, rate = part.laws
+            (state, evolution), strain = part.laws, f"{part.name}_strain"
+            wiring = {"back_stress": part.name, "back_strain": strain}
             self.reported.append(self.law(part, state, "stress", **wiring))
-            blocks += [self.reported[-1], self.law(part, rate, "rate", **wiring)]
-            self.back_strains.append(wiring["back_strain"])
+            wiring |= {"flow_rate": self.flow, "back_strain_rate": f"{strain}_{self.change}"}
+            blocks += [self.reported[-1], self.law(part, evolution, self.change, **wiring)]
+            self.back_strains.append(strain)
         if centres:
             blocks.append(self.difference("shifted_stress", stress, [x.name for x in centres]))
             stress = "shifted_stress"
@@ -203,7 +215,7 @@ class _Writer:
             if rate := part.block.fields.get("C"):
                 if rate_law:
                     raise rate.error(f"is a second rate law, beside [{rate_law.block.path}]")
-                wiring["plastic_strain_rate"] = "flow_rate"
+                wiring["plastic_strain_rate"] = self.flow
             if "m" in part.block.fields:
                 wiring["temperature"] = self.material.temperature
         return self.law(part, part.laws[0], "law", **wiring)

@@ -59,6 +59,8 @@ _OPTIONS: dict[str, dict[str, str]] = {
 _SPECIAL_ROLES = {"Tabular": "hardening", "Mises": "criterion"}
 # These give the first yield stress too.
 _WHOLE_CURVES = ("SwiftIsotropicHardening", "JohnsonCookIsotropicHardening", *_LAWS["Tabular"])
+# The option with which a law that is no rate law comes to depend on time.
+_TIMED = {"JohnsonCookIsotropicHardening": "C", "BackStrainRate": "M"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,12 @@ class Part:
     @property
     def is_whole_curve(self) -> bool:
         return self.laws[0] in _WHOLE_CURVES
+
+    @property
+    def reads_time(self) -> bool:
+        if option := _TIMED.get(self.laws[-1]):
+            return option in self.block.fields
+        return self.role == "rate law" or "flow_rate" in variables(self.laws[-1], "INPUT")
 
     def fields(self, law: str) -> dict[str, Field]:
         """What the file gives one of the laws, by that law's options."""
@@ -116,8 +124,8 @@ def _type(block: Block) -> str:
     choices = f"The types are {', '.join(_LAWS)}."
     if field is None:
         raise block.error(f"needs the option 'type'. {choices}")
-    advice = "Is a closing [] missing above?" if word in REGISTRY else choices
-    raise field.error(f"{word!r} is no part of a material. {advice}")
+    advice = "Is a closing [] missing above? " * (word in REGISTRY)
+    raise field.error(f"{word!r} is no part of a material. {advice}{choices}")
 
 
 def read_part(block: Block) -> Part:

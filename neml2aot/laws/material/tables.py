@@ -39,7 +39,10 @@ def rising(field: Field, texts: Sequence[str], what: str = "temperatures") -> li
 def shared_temperatures(field: Field, grid: Field | None, count: int, what: str) -> list[float]:
     """The `temperatures` of the block, for a constant that lists this many values or rows."""
     if grid is None:
-        raise field.error(f"has {count} {what}, so it needs the option 'temperatures'")
+        raise field.error(
+            f"has {count} {what}, so it needs the option 'temperatures'. "
+            "If they are for several terms, give each term a block of its own."
+        )
     temperatures = rising(grid, grid.words())
     if len(temperatures) != count:
         raise field.error(
