@@ -23,7 +23,7 @@ from neml2aot.export.partition import Slots, flatten, split_at_solves
 from neml2aot.export.promote import wrap
 from neml2aot.factory import Factory
 from neml2aot.inputs.document import Block
-from neml2aot.models import Model
+from neml2aot.models import Leaf, Model
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
 
 _SHOWN = 6  # numbers of a parameter: enough for an SR2
@@ -124,7 +124,8 @@ def _describe_source(model: Model) -> Json:
         flags[id(leaf.parameter(name).data)] = min(names, key=len)
     places = {key: place for place, key in enumerate(flags)}
     parameters = sorted(model.named_parameters(), key=lambda x: places.get(id(x[1]), len(places)))
-    baked = {id(x.parameter(n).data) for x in model.modules() for n in getattr(x, "baked", ())}
+    leaves = (x for x in model.modules() if isinstance(x, Leaf))
+    baked = {id(leaf.parameter(name).data) for leaf in leaves for name in leaf.baked}
     parts, _ = flatten(model, {name: name for name in model.input_spec}, Slots())
     return {
         "name": type(model).__name__,

@@ -184,7 +184,7 @@ class HexagonalCrystal(Crystal):
             return []
         rows = [tuple(map(field.integer, row)) for row in field.rows() if row]
         for row in rows:
-            if len(row) != 4 or sum(row[:3]) or not any(row):
+            if len(row) != 4 or sum(row[:3]) != 0 or not any(row):
                 raise field.error(
                     "needs four Miller-Bravais indices for each family, with ; between families. "
                     f"The first three add up to 0, and not all are 0. It has {row}."

@@ -44,6 +44,7 @@ def parameter_spellings(model: Model) -> dict[str, Owner]:
     short = defaultdict(list)
     for leaf, name in parameter_paths(model).values():
         short[f"{leaf.block.name}.{name}"].append((leaf, name))
+    part: Any
     for part in model.modules():
         for name, owner in getattr(part, "constants", {}).items():
             short[f"{part.block.name}.{name}"].append(owner)

@@ -119,16 +119,16 @@ def test_rule(tmp_path, body, flow):
 
 def test_johnson_cook(tmp_path):
     body = (
-        "A = 300  B = 500  n = 0.6  C = 0.03  reference_rate = 1e-7  m = 1.1  Tr = 290  Tm = 1800"
+        "A = 300  B = 500  n = 0.6  C = 0.03  reference_rate = 1e-3  m = 1.1  Tr = 290  Tm = 1800"
     )
     soft = "(1 - ((T - 290) / 1510) ** 1.1)"
     rules = f'"Linear" {{R0: "300 * {soft}"}}', f'"Power" {{R0: "500 * {soft}", n: 0.6, p0: 1e-20}}'
     rule = (
-        '"StrainRateSensitive" {rate_sensitivity_factor: "JohnsonCook" {A: 0.03, dp0: 1e-7}, '
+        '"StrainRateSensitive" {rate_sensitivity_factor: "JohnsonCook" {A: 0.03, dp0: 1e-3}, '
         + hardening(*rules).replace("isotropic", "rate_independent_isotropic")
     )
     # MFront's Newton cannot leave p = 0 with an infinite slope, unless it is given a start.
-    start = "@Predictor { dp = 1e-4; }"
+    start = "@Predictor { dp = 2e-8; }"
     text = source(f"{STEEL} [johnson_cook] {body} []")
     compare(tmp_path, text, HOOKE, plastic(rule + "}"), lambda t: 300 + 100 * t, start)
 
@@ -150,8 +150,8 @@ def test_the_steel_as_it_heats_and_cools(tmp_path):
     ends = [(175000, 150000), (125, 100), (60, 70), (52000, 45000), (5200, 4500), (200, 260)]
     hooke, flow = steel(*(f'"{a} + ({b - a}) * (T - 300) / 300"' for a, b in ends))
     hooke += ', thermal_expansion: "1.5e-5 + 1e-8 * (T - 300)"'
-    hooke += ", thermal_expansion_reference_temperature: 300"
-    hooke += ", initial_geometry_reference_temperature: 300"
+    hooke += ", thermal_expansion_reference_temperature: 300.0"
+    hooke += ", initial_geometry_reference_temperature: 300.0"
     expansion = "alpha = '300:1.5e-5 600:1.8e-5'  T0 = 300  nu ="
     text = re.sub("nu =", expansion, (HIT / "hot_steel.i").read_text())
     compare(tmp_path, text, hooke, flow, lambda t: 450 - 150 * torch.cos(2 * t))
