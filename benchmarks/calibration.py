@@ -12,16 +12,17 @@ import numpy as np
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-MODEL, CURVES = ROOT / "hit/chaboche.i", ROOT / "examples/calibration/torsion.csv"
+MODEL = ROOT / "hit/chaboche.i"
 FITTED = ["yield_function.sy", "hardening.R", "hardening.d", "flow_rate.eta"]
 FITTED += ["fast.C", "fast.g", "slow.C", "slow.g"]
 
 
 def curves(steps):
-    table = np.loadtxt(CURVES, delimiter=",", skiprows=3)[: steps + 1]
-    times, shear, stress = torch.from_numpy(table).unflatten(1, (-1, 3)).unbind(-1)
-    xy = torch.tensor([0, 0, 0, 0, 0, math.sqrt(2)], dtype=torch.float64)
-    return times, shear[..., None] * xy, stress * math.sqrt(2)
+    """Four cyclic torsion tests of 60 steps a cycle, and stresses to miss."""
+    phase = torch.arange(steps + 1, dtype=torch.float64)[:, None] / 60
+    shear = (2 * math.pi * phase).sin() * torch.tensor([0.004, 0.006, 0.01, 0.015])
+    times = phase * torch.tensor([400, 40, 4, 0.4])
+    return times, shear[..., None] * torch.eye(6)[5], 200 * (500 * shear).tanh()
 
 
 def measure(predict, measured, parameters, repeats):
@@ -74,7 +75,7 @@ def neml2_eager(steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--neml2", metavar="PYTHON", help="an interpreter that has NEML2")
-    parser.add_argument("--steps", type=int, default=20, help="up to 180")
+    parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--as-neml2", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     torch.set_num_threads(1)

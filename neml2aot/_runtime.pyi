@@ -1,6 +1,7 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
+from numpy import ndarray
 from torch import Tensor
 
 _Failure = tuple[str, list[int], tuple[int, ...]]
@@ -8,6 +9,7 @@ _Failure = tuple[str, list[int], tuple[int, ...]]
 def cpu_rank(target: str) -> int: ...
 
 class Runtime:
+    loaded: Loaded
     @overload
     def __init__(self, other: Runtime, sites: int) -> None: ...
     @overload
@@ -28,3 +30,26 @@ class Runtime:
         threads: int,
         input_gradients: bool,
     ) -> tuple[list[Tensor], list[Tensor | None], _Failure | None]: ...
+
+class Loaded: ...
+
+_Lists = Sequence[Mapping[str, ndarray]]
+
+class HistoryRun:
+    failure: str | None
+    def __init__(
+        self,
+        model: Loaded,
+        arrays: _Lists,
+        last: Mapping[str, ndarray],
+        lengths: ndarray,
+        steps: int,
+        reached: ndarray,
+        control: ndarray | None,
+        strain: str,
+        stress: str,
+        max_cuts: int,
+        threads: int,
+        records: bool,
+    ) -> None: ...
+    def differentiate(self, backward: bool, directions: int, arrays: _Lists) -> str | None: ...

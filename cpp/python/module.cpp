@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 #include <sys/mman.h>
 
+#include "history.h"
 #include "neml2aot/detail/cpu.h"
 #include "neml2aot/detail/frontend.h"
 #include "plain.h"
@@ -303,7 +304,15 @@ void translate(std::exception_ptr thrown) {
 PYBIND11_MODULE(_runtime, module) {
   py::register_local_exception_translator(translate);
   module.def("cpu_rank", detail::cpu_rank);
+  py::class_<Model>(module, "Loaded");
+  py::class_<HistoryRun>(module, "HistoryRun")
+      .def(py::init<Model&, HistoryRun::Lists, HistoryRun::Named, py::buffer, int64_t, py::buffer,
+                    std::optional<py::buffer>, std::string, std::string, int, int, bool>(),
+           py::keep_alive<1, 2>())
+      .def_readonly("failure", &HistoryRun::failure)
+      .def("differentiate", &HistoryRun::differentiate);
   py::class_<Runtime>(module, "Runtime")
+      .def_readonly("loaded", &Runtime::model)
       .def(py::init<std::string, Runtime::Text, Runtime::Text, Runtime::Text, py::object>())
       .def(py::init<const Runtime&, int64_t>())
       .def("bind", &Runtime::bind)

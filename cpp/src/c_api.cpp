@@ -1,51 +1,10 @@
-#include <cstdio>
-
-#include "errors.h"
+#include "guard.h"
 #include "model.h"
 
 using namespace neml2aot;
 using namespace neml2aot::core;
 
 namespace {
-
-template <class Body>
-int guarded(neml2aot_error* error, Body body) noexcept {
-  const auto report = [&](int status, const char* message) {
-    if (error)
-      std::snprintf(error->message, sizeof error->message, "%s", message);
-    return status;
-  };
-  try {
-    body();
-    if (error)
-      error->message[0] = '\0';
-    return NEML2AOT_OK;
-  } catch (const Exception& exception) {
-    return report(exception.status(), exception.what());
-  } catch (const std::exception& exception) {
-    return report(NEML2AOT_FAILURE, exception.what());
-  } catch (...) {
-    return report(NEML2AOT_FAILURE, "an executor threw an unknown exception");
-  }
-}
-
-[[noreturn, gnu::cold]] void refuse(const char* name, const char* fault) {
-  bad_argument(name + std::string(fault));
-}
-
-template <class T>
-T* given(T* pointer, const char* name) {
-  if (!pointer)
-    refuse(name, " is a null pointer");
-  return pointer;
-}
-
-template <class T>
-const T& sized(const T* pointer, const char* name) {
-  if (given(pointer, name)->struct_size != sizeof(T))
-    refuse(name, "->struct_size must be the size of its struct");
-  return *pointer;
-}
 
 bool is_list(int32_t list) { return list >= 0 && list <= NEML2AOT_PARAMETER_BLOCKS; }
 

@@ -1,40 +1,57 @@
-"""Writes torsion.csv: curves generated from hit/chaboche.i, with noise. Nothing is measured."""
+"""Writes the tutorial's four CSV files, from a model and noise. Nothing is measured."""
 
-import math
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import neml2aot
 
 HERE = Path(__file__).parent
-# The shear strain amplitude and the duration of each test.
-TESTS = [(0.004, 600), (0.012, 60), (0.025, 6000), (0.02, 6)]
-NOISE = 1.0
+TRUTH = {"yield_stress": 140, "voce.Q": 70, "voce.b": 8, "norton.K": 200}
+TRUTH |= {"X1.C": 45000, "X1.gamma": 550, "X2.C": 4500, "X2.gamma": 35}
+# What each test controls, and the corners of that in time.
+TESTS = {
+    "slow": ("strain", np.arange(17) * 100, np.r_[0, np.tile([1, 0, -1, 0], 4)] * 0.006),
+    "fast": ("strain", np.arange(17) * 0.2, np.r_[0, np.tile([1, 0, -1, 0], 4)] * 0.015),
+    "ratchet": ("stress", np.r_[0, 1:17:2] * 10, np.r_[0, np.tile([330, -230], 4)]),
+    "creep": ("stress", [0, 0.05, 1], [0, 330, 330]),
+}
+NOISE = {"stress": 2.0, "strain": 5e-5}
 
-generator, columns = torch.Generator().manual_seed(0), {}
-for number, (amplitude, duration) in enumerate(TESTS, 1):
-    block = f"""[Drivers/torsion]
-      type = CyclicTest model = model component = xy cycles = 3 steps = 60
-      amplitude = {amplitude} duration = {duration}
-    []"""
-    test = neml2aot.load_input(HERE / "../../hit/chaboche.i", post=[block]).get_driver("torsion")
-    with torch.no_grad():
-        test.run()
-    result, steps = test.result(), range(test.nsteps)
-    strain, stress = (
-        torch.stack([result.get(key.format(i), torch.zeros(6))[5] for i in steps]) / math.sqrt(2)
-        for key in ("input.{}.strain", "output.{}.stress")
+
+def curves(model, steps):
+    """For each test, what it measures, and its exact columns. `model` has TRUTH's parameters."""
+    for name, (control, corners, loads) in TESTS.items():
+        times = np.linspace(0, corners[-1], steps + 1)
+        load = np.interp(times, corners, loads)[:, None] * np.eye(6)[0]
+        with torch.no_grad():
+            free = range(control == "strain", 6)
+            found = model.history({"t": times, control: load}, free=free, parameters=TRUTH)
+        columns = {"time": times} | {x: found[x][:, 0].numpy() for x in ("strain", "stress")}
+        yield name, "stress" if control == "strain" else "strain", columns
+
+
+def write(path, response, columns, random):
+    noise = random.normal(0, NOISE[response], len(columns["time"]))
+    time, strain, stress = (columns | {response: columns[response] + noise}).values()
+    rows = (
+        f"{t:.9g},{100 * e:z.5f},{s:z.2f}\n" for t, e, s in zip(time, strain, stress, strict=True)
     )
-    noise = NOISE * torch.randn(len(stress), generator=generator, dtype=torch.float64)
-    columns[f"time_{number}"] = test.times.data
-    columns[f"strain_{number}"] = strain.round(decimals=12) + 0
-    columns[f"stress_{number}"] = (stress + noise).round(decimals=1)
+    title = "Synthetic data from make_data.py. Nothing here was measured.\n"
+    path.write_text(f"{title}Time,Strain,Stress\n(s),(%),(MPa)\n" + "".join(rows))
 
-lines = [
-    "# Synthetic data: make_data.py generated it from hit/chaboche.i. Nothing here was measured.",
-    f"# Cyclic torsion in s and MPa with the tensor shear strain. The noise is {NOISE} MPa.",
-    ",".join(columns),
-    *(",".join(f"{x:.6g}" for x in row) for row in zip(*columns.values(), strict=True)),
-]
-(HERE / "torsion.csv").write_text("\n".join(lines) + "\n")
+
+def compiled(folder):
+    options = {"promoted": list(TRUTH), "derivatives": [":"], "emit": "kernel"}
+    neml2aot.export_model_for_aoti(HERE / "steel.i", "steel", folder, **options)
+    return neml2aot.aoti.Module(folder)
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as scratch:
+        generator = np.random.default_rng(0)
+        for test, *data in curves(compiled(scratch), 240):
+            write(HERE / f"{test}.csv", *data, generator)

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from neml2aot.aoti.history import History, point_shapes, runs_natively
 from neml2aot.aoti.model import Model
-from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent
+from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent, free_mask
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
 from neml2aot.program.state import State
@@ -79,6 +80,14 @@ def _split(model: Model, values: Sequence[Tensor]) -> tuple[Tensors, Tensors]:
     )
 
 
+def _mask(free: Any) -> Tensor | None:
+    """With a step axis, which may be of length 1; or None if nothing is listed."""
+    if not len(free):
+        return None
+    mask = free_mask(free).cpu()
+    return mask if mask.ndim > 1 else mask[None]
+
+
 class Module(nn.Module):
     """Takes what `aoti.Model` takes, or such a model. Its promoted parameters are `nn.Parameter`s
     under their own names, and backward runs the compiled adjoint."""
@@ -130,55 +139,99 @@ class Module(nn.Module):
         prescribed: Mapping[str, Any],
         initial: Mapping[str, Any] | None = None,
         *,
-        free: Sequence[int] = (),
+        free: Sequence[int] | Tensor = (),
         strain: str = "strain",
         stress: str = "stress",
+        parameters: Mapping[str, Any] | None = None,
+        lengths: Sequence[int] | Tensor | None = None,
+        outputs: Sequence[str] | None = None,
+        max_cuts: int | None = None,
     ) -> Tensors:
         """Step as TransientDriver does. Axis 0 of `prescribed` and of the results is the step.
 
         Step 0 is the `initial` state, zero unless given. The Mandel components `free` of the
         strain are solved for, so that the stress there is zero, or `prescribed[stress]`; the
-        results then hold the strain too.
+        results then hold the strain too. `free` may be booleans of the shape (step, *batch, 6).
+        `parameters` stand in for the module's own. `lengths` are the steps of each test, beyond
+        which its results are zero. A step that fails is halved, at most `max_cuts` times over.
         """
-        model = self.compiled
-        zeros = {
-            port["name"]: torch.zeros(
-                (*port["sub_batch_shape"], *port["base_shape"]), dtype=model.dtype
-            ).to(model.device)
-            for port in (*model.metadata["inputs"], *model.metadata["outputs"])
-        }
-        goals, solved = ([stress], [strain]) if free else ([], [])
-        given = self._tensors(prescribed, model.input_names + goals)
-        counts = {name: len(x) if x.ndim > zeros[name].ndim else 0 for name, x in given.items()}
-        if len(set(counts.values())) != 1 or min(counts.values()) < 2:
-            raise InputError(f"each history needs the same number of steps, 2 or more: {counts}")
-        if free and not (strain in model.input_names and stress in model.output_names):
+        model, mask = self.compiled, _mask(free)
+        goals, solved = ([], []) if mask is None else ([stress], [strain])
+        if solved and not (strain in model.input_names and stress in model.output_names):
             raise InputError(f"mixed control needs the input {strain!r} and the output {stress!r}")
+        given = self._tensors(prescribed, model.input_names + goals)
+        start = self._tensors(initial or {}, model.input_names + model.output_names)
+        values = self._values() | self._tensors(parameters or {}, list(self._owners))
+        model = model._for_sites_of(given, start, values)
+        shapes = point_shapes(model, "inputs", "outputs")
+        counts = {name: len(x) if x.ndim > len(shapes[name]) else 0 for name, x in given.items()}
+        counts |= {"free": len(mask)} if mask is not None and len(mask) > 1 else {}
+        if len(set(counts.values())) != 1 or (steps := min(counts.values())) < 2:
+            raise InputError(f"each history needs the same number of steps, 2 or more: {counts}")
         absent = unprovided(model.input_names, model.output_names, [*given, *solved])
         warn_of_zeros(absent, self._told, "history", "Add one to `prescribed`, even if it is 0.")
+        wanted = model.output_names + solved
+        for name in outputs or ():
+            if name not in wanted:
+                raise InputError(f"the history has no result {name!r}. {suggest(name, wanted)}")
+        wanted = list(dict.fromkeys(outputs or wanted))
 
+        if not runs_natively(model, given, start, values):
+            if lengths is not None:
+                raise InputError("`lengths` needs a model and values in float64, on the CPU")
+            states = self._stepwise(shapes, given, start, values, mask, (strain, stress))
+            return {
+                name: torch.stack(torch.broadcast_tensors(*(state[name] for state in states)))
+                for name in wanted
+            }
+        return History(
+            model,
+            given,
+            start,
+            values,
+            wanted,
+            steps=steps,
+            free=mask,
+            strain=strain,
+            stress=stress,
+            lengths=None if lengths is None else torch.as_tensor(lengths),
+            max_cuts=max_cuts,
+        ).differentiable()
+
+    def _stepwise(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        given: Tensors,
+        initial: Tensors,
+        parameters: Tensors,
+        free: Tensor | None,
+        names: tuple[str, str],
+    ) -> list[Tensors]:
+        """The loop in Python, for what the runtime's cannot take. It cuts no step."""
+        model, (strain, stress) = self.compiled, names
+        zeros = {
+            name: torch.zeros(shape, dtype=model.dtype, device=model.device)
+            for name, shape in shapes.items()
+        }
         rows = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
-        states = [zeros | rows[0] | self._tensors(initial or {}, list(zeros))]
-        parameters, state, history = self._values(), State(model.input_names), Tensors()
-        for row in rows[1:]:
+        states = [zeros | rows[0] | initial]
+        state, history = State(model.input_names), Tensors()
+        for step, row in enumerate(rows[1:], 1):
             last = states[-1]
             history = state.after(history | last)
             known = zeros | history | row
             inputs = {name: known[name] for name in model.input_names}
             try:
-                if free:
-                    goal = row.get(stress, zeros[stress])
+                if free is not None:
+                    goal, mask = row.get(stress, zeros[stress]), free[step % len(free)]
                     inputs[strain] = self._balanced(
-                        inputs, parameters, (strain, stress), last[strain], goal, free
+                        inputs, parameters, names, last[strain], goal, mask
                     )
                 states.append(inputs | self._step(inputs, parameters))
             except ConvergenceError as error:
-                error.args = (f"step {len(states)} of {len(rows) - 1}: {error}",)
+                error.args = (f"step {step} of {len(rows) - 1}: {error}",)
                 raise
-        return {
-            name: torch.stack(torch.broadcast_tensors(*(values[name] for values in states)))
-            for name in model.output_names + solved
-        }
+        return states
 
     def _balanced(
         self,
@@ -187,7 +240,7 @@ class Module(nn.Module):
         names: tuple[str, str],
         guess: Tensor,
         goal: Tensor,
-        free: Sequence[int],
+        free: Tensor,
     ) -> Tensor:
         strain, stress = names
         return balanced_strain(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from neml2aot.aoti.history import History, point_shapes, runs_natively
 from neml2aot.aoti.model import Model as Compiled
-from neml2aot.errors import ArtifactError, InputError
+from neml2aot.errors import ArtifactError, ConvergenceError, InputError
 from neml2aot.models.model import Model, Values
 from neml2aot.schema import Option, register
 from neml2aot.types import KINDS, TensorWrapper
@@ -46,6 +48,37 @@ class AOTIModel(Model):
     def evaluate(self, inputs: Mapping[str, TensorWrapper]) -> Values:
         outputs = self.compiled.forward(self._raw({name: inputs[name] for name in self.input_spec}))
         return {n: self.output_spec[n].wrap(x, self._output_ranks[n]) for n, x in outputs.items()}
+
+    def advance(
+        self, prescribed: Values, initial: Values, steps: int, **control: Any
+    ) -> list[Values]:
+        """For a driver: the results of the steps after the first, up to one that fails. There are
+        none if the runtime's loop cannot take these values. `control` is for `History`."""
+        parameters, kinds = self.compiled.named_parameters(), self.input_spec | self.output_spec
+        model = self.compiled._for_sites_of(prescribed, initial, parameters)
+        shapes = point_shapes(model, "inputs", "outputs")
+        axes = {n: shape[: len(shape) - len(kinds[n].BASE_SHAPE)] for n, shape in shapes.items()}
+        if any(x.sub_batch_ndim > len(axes[n]) for n, x in (prescribed | initial).items()):
+            return []
+        try:
+            given, start = (
+                {n: x.broadcast(x.dynamic_batch_shape, axes[n]).data for n, x in values.items()}
+                for values in (prescribed, initial)
+            )
+        except RuntimeError:
+            return []
+        if not runs_natively(model, given, start, parameters):
+            return []
+        names = [*self.output_spec, *([control["strain"]] if control else [])]
+        history = History(model, given, start, parameters, names, steps=steps, **control)
+        with contextlib.suppress(ConvergenceError):
+            history.run()
+        end = history.reached.min(initial=steps)
+        columns = [
+            [kinds[name].wrap(row, len(axes[name])) for row in x[1:end].unbind()]
+            for name, x in history.found().items()
+        ]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _raw(
         self, inputs: Mapping[str, Any], like: Mapping[str, Any] | None = None

@@ -9,13 +9,8 @@ from pathlib import Path
 
 import torch
 
-from neml2aot.drivers.standard import (
-    COMPONENTS,
-    CreepTest,
-    RelaxationTest,
-    StandardTest,
-    usual_name,
-)
+from neml2aot.drivers.mixed import COMPONENTS, MANDEL, MixedDriver, usual_name
+from neml2aot.drivers.standard import CreepTest, RelaxationTest, StandardTest
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.errors import InputError, suggest
 from neml2aot.types import SR2, Scalar
@@ -63,6 +58,8 @@ class Plot:
             if isinstance(driver, CreepTest | RelaxationTest):
                 return driver.time, strain if isinstance(driver, CreepTest) else stress
             return strain, stress
+        if isinstance(driver, MixedDriver):
+            return driver.strain_and_stress
         x, y = usual_name(model.input_spec, "strain"), usual_name(model.output_spec, "stress")
         return (x, y) if x and y else (driver.time, y or next(iter(model.output_spec)))
 
@@ -94,7 +91,7 @@ class Plot:
             absent = kind.full(fill_value=0 if from_zero else math.nan)
             rows.append(known.get(axis.name, absent).data.detach().to("cpu", torch.float64))
         data = torch.stack(torch.broadcast_tensors(*rows)).reshape(len(rows), -1, len(axis.labels))
-        return data / torch.tensor([1, 1, 1, *[math.sqrt(2)] * 3]) if kind is SR2 else data
+        return data / MANDEL if kind is SR2 else data
 
     def draw(self) -> None:
         import matplotlib

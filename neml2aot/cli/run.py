@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from neml2aot.cli.plots import Plot
 from neml2aot.cli.replay import replay
 from neml2aot.drivers import CreepTest, CyclicTest, RelaxationTest, TensionTest, TransientDriver
 from neml2aot.drivers.driver import Driver, is_compiled
+from neml2aot.drivers.mixed import MixedDriver
 from neml2aot.drivers.results import destination
 from neml2aot.errors import ConvergenceError, InputError
 from neml2aot.export.load import only_model
@@ -92,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
 @command
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_intermixed_args(argv)
-    if args.driver is not None and "=" in args.driver:
+    if args.driver is not None and ("=" in args.driver or args.driver.startswith("!include")):
         args.driver, args.overrides = None, [args.driver, *args.overrides]
     _check_flags(args)
     on_neuron = str(args.device).partition(":")[0] == "neuron"
@@ -126,12 +128,14 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
     if results:
         stepper.save_as = args.save_as
     plot = Plot(stepper, picture, args.plot_x, args.plot_y) if picture else None
+    advice = _CompileAdvice(stepper, args)
     try:
         with torch.no_grad(), tqdm(unit="step", delay=2, leave=False, disable=None) as bar:
 
             def advance(done: int, total: int) -> None:
                 bar.total = total
                 bar.update(done - bar.n)
+                advice.check(done, total)
 
             driver.run(progress=advance)
     except ConvergenceError as error:
@@ -140,8 +144,8 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
             source = (
                 ["SOURCE_FILE"] if is_compiled(stepper.model) else [args.input, *args.overrides]
             )
-            advice = shlex.join(["neml2-run", *source, "--replay", args.save_failure])
-            error.args = (f"{error}\nSaved the point. To watch it in the eager model: {advice}",)
+            line = shlex.join(["neml2-run", *source, "--replay", args.save_failure])
+            error.args = (f"{error}\nSaved the point. To watch it in the eager model: {line}",)
         elif error.point is not None:
             error.args = (f"{error}\n--save-failure FILE would keep this point for a replay.",)
         raise
@@ -149,6 +153,39 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
         if plot and len(stepper.result_out) > 1:
             plot.draw()
     print(driver.summary() + (f"\nPlotted {args.plot}" if plot else ""))
+
+
+class _CompileAdvice:
+    """Says once how to compile, if the first steps show that an eager run will take long."""
+
+    # After this many seconds, if the rest would take that many, which is more than a compile.
+    WAIT, LONG = 1.0, 15.0
+
+    def __init__(self, stepper: Any, args: argparse.Namespace) -> None:
+        self.stepper, self.args, self.first = stepper, args, 0.0
+        self.is_due = isinstance(stepper, TransientDriver) and not is_compiled(stepper.model)
+
+    def check(self, done: int, total: int) -> None:
+        # The first evaluation also pays for imports.
+        if done <= 2:
+            self.first = time.monotonic()
+            return
+        spent = time.monotonic() - self.first
+        left = spent * (total - done) / (done - 2)
+        if self.is_due and spent > self.WAIT and left > self.LONG:
+            self.is_due = False
+            tqdm.write(f"note: about {left:.0f} s to go. {self._text()}", sys.stderr)
+
+    def _text(self) -> str:
+        args, driver = self.args, self.stepper
+        name = (driver.model if args.test else driver).block.name
+        words = [args.input, *args.overrides, "--model" if args.test else "--driver", name]
+        words += [word for path in args.load for word in ("--load", path)]
+        words += ["--allow-python"] * args.allow_python
+        if isinstance(driver, MixedDriver):
+            words += ["-d", ":".join(reversed(driver.strain_and_stress))]
+        line = shlex.join(["neml2-compile", *words, "--emit", "kernel", "--output-dir", "aoti"])
+        return f"Compiled, it runs far faster:\n  {line}\nThen give neml2-run the stub in aoti/."
 
 
 def _flag(key: str) -> str:

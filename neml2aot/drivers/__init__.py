@@ -2,6 +2,7 @@
 
 from neml2aot.drivers.checks import ModelUnitTest, TransientRegression, Verification
 from neml2aot.drivers.driver import CheckFailed, Driver
+from neml2aot.drivers.program import LoadProgram
 from neml2aot.drivers.standard import CreepTest, CyclicTest, RelaxationTest, TensionTest
 from neml2aot.drivers.transient import TransientDriver
 
@@ -10,6 +11,7 @@ __all__ = [
     "CreepTest",
     "CyclicTest",
     "Driver",
+    "LoadProgram",
     "ModelUnitTest",
     "RelaxationTest",
     "TensionTest",

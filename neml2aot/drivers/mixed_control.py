@@ -28,20 +28,30 @@ def compiled_tangent(
     return outputs[stress], blocks[stress][strain]
 
 
+def free_mask(free: Sequence[int] | Tensor) -> Tensor:
+    """Six booleans on the last axis, from those or from a list of components."""
+    given = torch.as_tensor(free)
+    if given.dtype == torch.bool and given.shape[-1:] == (6,):
+        return given
+    if given.dtype == torch.bool or given.ndim != 1 or not set(given.tolist()) <= {*range(-6, 6)}:
+        raise InputError("`free` takes components from 0 to 5, or booleans with a last axis of 6")
+    return torch.zeros(6, dtype=torch.bool).index_fill(0, given.long(), True)
+
+
 def balanced_strain(
     respond: Callable[[Tensor], Tensor],
     linearise: Linearise,
     strain: Tensor,
     guess: Tensor,
     stress: Tensor,
-    free: Sequence[int],
+    free: Sequence[int] | Tensor,
 ) -> Tensor:
     """`strain`, with the components `free` moved from `guess` until they have the given `stress`.
 
     `respond` gives the stress differentiably, so that the result has the slope of the root.
     """
-    mask = torch.zeros(6, dtype=torch.bool, device=strain.device)
-    mask[list(free)] = True
+    mask = free_mask(free).to(strain.device)
+    stress = torch.where(mask, stress, 0)
     with torch.no_grad():
         root, matrix = _newton(linearise, torch.where(mask, guess, strain), stress, mask)
     root = torch.where(mask, root, strain)
@@ -63,13 +73,13 @@ def _newton(linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor) -> tu
     """Each point halves its step until its residual falls, as it must where flow starts or ends.
     It stops when its step is small beside the strain, and its residual beside the stress."""
     eye, eps = torch.eye(6).to(x), torch.finfo(x.dtype).eps
-    tolerance = eps ** (2 / 3)
+    tolerance, pairs = eps ** (2 / 3), mask[..., None] & mask[..., None, :]
     # The model's own solver may leave this much noise, below which no step can help.
     slack = max(1e-6, math.sqrt(eps))
 
     def assess(stress: Tensor, tangent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         residual = (stress - target) * mask
-        matrix = torch.where(mask[:, None] & mask, tangent, eye).expand(*residual.shape, 6)
+        matrix = torch.where(pairs, tangent, eye).expand(*residual.shape, 6)
         return _norm(residual), -_solve(matrix, residual) * mask, matrix
 
     # Sizes are taken at the guess, or any residual would pass once the strain had run away.

@@ -32,7 +32,7 @@ def destination(name: str, factory: Factory | None = None) -> Path:
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"cannot write a file at {path}")
     if factory is not None:
-        blocks = factory.document.section("Tensors").values()
+        blocks = [x for s in ("Tensors", "Drivers") for x in factory.document.section(s).values()]
         tables = [x.fields["csv_file"].raw.strip() for x in blocks if "csv_file" in x.fields]
         if path in (*(factory.resolve_path(x).resolve() for x in tables), *factory.document.files):
             raise InputError(f"would overwrite the input {path}")

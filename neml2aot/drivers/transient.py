@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,11 @@ class TransientDriver(Driver, _Initial, _Prescribed):
         target = place(self.model)
         prescribed = {name: value.to(**target) for name, value in self.prescribed.items()}
         state, history = State(self.model.input_spec), dict[str, TensorWrapper]()
+        # The runtime's loop hands on only what the model reads, and lets a prescribed lag win.
+        leaps = hasattr(self.model, "advance") and all(
+            name in self.model.input_spec and name not in prescribed for name in state.sources
+        )
+        ahead = deque[Values]()
         for step in range(self.nsteps):
             inputs = {name: value.like(value.data[step]) for name, value in prescribed.items()}
             outputs: Values = {}
@@ -127,15 +133,41 @@ class TransientDriver(Driver, _Initial, _Prescribed):
                 for name, kind in self.model.input_spec.items():
                     if name in history:
                         inputs[name] = kind.wrap(history[name].data, history[name].sub_batch_ndim)
-                try:
-                    outputs = self._evaluate(step, inputs, target)
-                except ConvergenceError as error:
-                    error.args = (f"[{self.block.path}] step {step} of {self.nsteps - 1}: {error}",)
-                    raise
+                if leaps and not ahead:
+                    ahead += self._leap(step, prescribed)
+                outputs = self._finish_step(step, inputs, target, ahead)
             self.result_in.append(inputs)
             self.result_out.append(outputs)
             if progress is not None:
                 progress(step + 1, self.nsteps)
+
+    def _finish_step(
+        self, step: int, inputs: Values, target: dict[str, Any], ahead: deque[Values]
+    ) -> Values:
+        """A step at which the runtime's loop gave up is taken again here, for its error."""
+        if ahead:
+            found = ahead.popleft()
+            outputs = {name: found.pop(name) for name in self.model.output_spec}
+            inputs |= found
+            return outputs
+        try:
+            return self._evaluate(step, inputs, target)
+        except ConvergenceError as error:
+            error.args = (f"[{self.block.path}] step {step} of {self.nsteps - 1}: {error}",)
+            raise
+
+    def _leap(self, step: int, prescribed: Values) -> list[Values]:
+        """Many steps from this one on, in one call, but few enough for progress to show."""
+        last = self.result_in[-1] | self.result_out[-1]
+        points = max((x.dynamic_batch_shape.numel() for x in last.values()), default=1)
+        rows = slice(step - 1, min(self.nsteps, step + max(32, 4096 // max(points, 1))))
+        rows, loads, control = self._mixed_control(rows)
+        given = {name: x.like(x.data[rows]) for name, x in prescribed.items()} | loads
+        return self.model.advance(given, last, rows.stop - rows.start, **control)
+
+    def _mixed_control(self, rows: slice) -> tuple[slice, Values, dict[str, Any]]:
+        """Those of the steps whose loads are known by now, the loads, and how they are applied."""
+        return rows, {}, {}
 
     def result(self) -> dict[str, torch.Tensor]:
         """The steps done so far, as `input.<step>.<name>` and `output.<step>.<name>`."""

@@ -25,6 +25,10 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # With both marks, as in 1,234.5 or 1 234,5, there is no doubt.
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,.'\s])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
 _CELL_ERROR = re.compile(r"#[A-Z/0]+[!?]?|#{3,}")
+# As in Strain (%), Strain [%], Strain / %, Strain_%.
+_UNIT = re.compile(r"(.+?)[\s_]*(?:\((.*)\)|\[(.*)\]|(?:\s/|,|\sin)\s(.+)|/?(%))")
+_STRAIN_UNITS = dict.fromkeys(["%", "%strain", "percent", "pct"], 0.01) | {"mm/m": 1e-3}
+_STRAIN_UNITS |= dict.fromkeys(["um/m", "ue", "u\u03b5", "ustrain", "microstrain", "uin/in"], 1e-6)
 _SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|mean|average)\b")
 
 
@@ -36,15 +40,55 @@ class _Row(NamedTuple):
     width: int
 
 
+class Record(NamedTuple):
+    """Columns by the names that were asked for, with their units, and the line of each row."""
+
+    path: str | Path
+    values: dict[str, torch.Tensor]
+    units: dict[str, str]
+    lines: list[int]
+
+    def check_rising(self, name: str, *, strictly: bool = False) -> None:
+        times = self.values[name]
+        if len(wrong := (times.diff() <= 0 if strictly else times.diff() < 0).nonzero()):
+            row = int(wrong[0]) + 1
+            fault = "runs backwards" if times[row] < times[row - 1] else "stands still"
+            raise InputError(
+                f"{self.path}:{self.lines[row]}: column {name!r}: time {fault}, "
+                f"from {times[row - 1]:.12g} to {times[row]:.12g}"
+            )
+
+    def strain_scale(self, name: str) -> float:
+        """What turns a column of strains into plain numbers, by its unit."""
+        unit = self.units[name].casefold().replace(" ", "")
+        return _STRAIN_UNITS.get(unit.replace("\u03bc", "u"), 1)
+
+
 def read_table(path: str | Path, columns: Sequence[str]) -> torch.Tensor:
     """The named columns, as a float64 tensor of shape (rows, columns).
 
     The header is the first row that has all the names. Other columns may hold anything.
     """
+    found = _read(path, columns, with_units=False).values
+    return torch.stack([found[name] for name in columns], -1)
+
+
+def read_record(path: str | Path, columns: Sequence[str]) -> Record:
+    """As `read_table`, for a testing machine's file. A unit may follow a column's name, as in
+    `Strain (%)`, or stand in a row under the header."""
+    return _read(path, columns, with_units=True)
+
+
+def _read(path: str | Path, columns: Sequence[str], with_units: bool) -> Record:
     text = read_bounded(Path(path), MAX_SIZE)
-    delimiter, header = _find_header(text, columns, path)
-    indices = [_column(header, name, path) for name in columns]
-    below = (row for row in _rows(text, delimiter, path) if row.line > header.line)
+    delimiter, header = _find_header(text, columns, path, with_units)
+    indices = {name: _column(header, name, path, with_units) for name in columns}
+    units = {name: _split_unit(header.cells[i])[1] for name, i in indices.items()}
+    below = [row for row in _rows(text, delimiter, path) if row.line > header.line]
+    first = next((row for row in below if row.cells), None)
+    if with_units and first and _holds_units(first):
+        below = below[below.index(first) + 1 :]
+        units = {n: units[n] or _cell(first, i).strip("#()[] ") for n, i in indices.items()}
     rows = [row for row in below if not _is_remark(row, path)]
     while rows and not rows[-1].cells:
         rows.pop()
@@ -54,16 +98,38 @@ def read_table(path: str | Path, columns: Sequence[str]) -> torch.Tensor:
         raise InputError(f"{path}:{header.line}: there are no rows under the header")
     _check_layout(rows, header, path)
     marks = _decimal_marks(rows)
-    values = []
+    values: dict[str, list[float]] = {name: [] for name in indices}
     for row in rows:
-        for name, index in zip(columns, indices, strict=True):
+        for name, index in indices.items():
             try:
-                values.append(_number(row.cells[index] if index < len(row.cells) else "", marks))
+                values[name].append(_number(_cell(row, index), marks))
             except ValueError as error:
                 wordy = row is rows[0] and not any(map(_is_number, row.cells))
-                units = " If this row holds units, start it with #." if wordy else ""
-                raise InputError(f"{path}:{row.line}: column {name!r}: {error}{units}") from None
-    return torch.tensor(values, dtype=torch.float64).reshape(len(rows), len(columns))
+                advice = " If this row holds units, start it with #." if wordy else ""
+                raise InputError(f"{path}:{row.line}: column {name!r}: {error}{advice}") from None
+    tensors = {name: torch.tensor(x, dtype=torch.float64) for name, x in values.items()}
+    return Record(path, tensors, units, [row.line for row in rows])
+
+
+def _cell(row: _Row, index: int) -> str:
+    return row.cells[index] if index < len(row.cells) else ""
+
+
+def _holds_units(row: _Row) -> bool:
+    """A plain strain may have the unit 1."""
+    return any(x not in ("", "1") for x in row.cells) and not any(
+        x != "1" and (_is_number(x) or _CELL_ERROR.fullmatch(x)) for x in row.cells
+    )
+
+
+def _split_unit(cell: str) -> tuple[str, str]:
+    found = _UNIT.fullmatch(cell)
+    return (found[1], found[found.lastindex or 0].strip()) if found else (cell, "")
+
+
+def _spellings(cells: Sequence[str], with_units: bool) -> set[str]:
+    bare = [_split_unit(cell)[0] for cell in cells] if with_units else []
+    return {name.casefold() for name in (*cells, *bare)}
 
 
 def _rows(text: str, delimiter: str, path: str | Path) -> Iterator[_Row]:
@@ -80,7 +146,9 @@ def _rows(text: str, delimiter: str, path: str | Path) -> Iterator[_Row]:
         raise InputError(f"{path}:{line}: a quote is misplaced or not closed ({error})") from None
 
 
-def _find_header(text: str, columns: Sequence[str], path: str | Path) -> tuple[str, _Row]:
+def _find_header(
+    text: str, columns: Sequence[str], path: str | Path, with_units: bool
+) -> tuple[str, _Row]:
     wanted = {name.casefold() for name in columns}
     found, seen, failures = [], [], []
     for delimiter in _DELIMITERS:
@@ -88,28 +156,30 @@ def _find_header(text: str, columns: Sequence[str], path: str | Path) -> tuple[s
             for row in itertools.islice(_rows(text, delimiter, path), MAX_TITLE_ROWS):
                 # numpy.savetxt writes the header as a comment.
                 names = [cell.lstrip("# ") for cell in row.cells]
-                seen.append(names)
-                if wanted <= {name.casefold() for name in names}:
-                    found.append((delimiter, row._replace(cells=names)))
+                seen.append(row._replace(cells=names))
+                if wanted <= _spellings(names, with_units):
+                    found.append((delimiter, seen[-1]))
                     break
         except InputError as error:
             failures.append(error)
     if found:
         return max(found, key=lambda candidate: len(candidate[1].cells))
-    if not any(seen):
+    if not any(row.cells for row in seen):
         raise failures[0] if failures else InputError(f"{path}: the file is empty")
-    nearest = max(seen, key=lambda x: (len(wanted & {n.casefold() for n in x}), len(x)))
-    missing = next(n for n in columns if n.casefold() not in map(str.casefold, nearest))
+    line, nearest, _ = max(
+        seen, key=lambda row: (len(wanted & _spellings(row.cells, with_units)), len(row.cells))
+    )
+    missing = next(n for n in columns if n.casefold() not in _spellings(nearest, with_units))
     encoding = " Save the file as UTF-8." if "\ufffd" in "".join(nearest) else ""
     raise InputError(
-        f"{path}: there is no column {missing!r}. {suggest(missing, nearest)}{encoding}"
+        f"{path}:{line}: there is no column {missing!r}. {suggest(missing, nearest)}{encoding}"
     )
 
 
-def _column(header: _Row, name: str, path: str | Path) -> int:
+def _column(header: _Row, name: str, path: str | Path, with_units: bool) -> int:
     exact = [i for i, cell in enumerate(header.cells) if cell == name]
     found = exact or [
-        i for i, cell in enumerate(header.cells) if cell.casefold() == name.casefold()
+        i for i, x in enumerate(header.cells) if name.casefold() in _spellings([x], with_units)
     ]
     if len(found) > 1:
         raise InputError(f"{path}:{header.line}: duplicate column {name!r}. Rename all but one.")

@@ -34,27 +34,26 @@ def follow(page, folder):
     return done.stdout
 
 
-def test_calibration(tmp_path):
+def test_calibration(tmp_path, tutorial):
     printed = follow("calibration.md", tmp_path)
     folder = tmp_path / "examples/calibration"
-    truth, start = (
-        parameter_spellings(neml2aot.load_model(path, "model"))
-        for path in (ROOT / "hit/chaboche.i", folder / "chaboche.i")
-    )
+    start = parameter_spellings(neml2aot.load_model(folder / "steel.i", "steel"))
     fitted = safetensors.torch.load_file(folder / "fitted.safetensors")
     assert len(fitted) == 8
     for name, value in fitted.items():
-        true, first = (leaf.parameter(x).data.item() for leaf, x in (truth[name], start[name]))
-        assert abs(first / true - 1) == pytest.approx(0.5)
+        true, (leaf, attribute) = tutorial["TRUTH"][name], start[name]
+        assert abs(leaf.parameter(attribute).data.item() / true - 1) == pytest.approx(0.5)
         assert value.item() == pytest.approx(true, rel=0.05)
-    assert all((folder / name).stat().st_size for name in ("fit.png", "uniaxial.png"))
+    assert all((folder / name).stat().st_size for name in ("fitted.png", "relaxation.png"))
 
-    model = neml2aot.aoti.Model(folder / "aoti/model")
+    model = neml2aot.aoti.Model(folder / "aoti/steel")
     model.load_parameters(folder / "fitted.safetensors")
-    times = torch.linspace(0, 10, 21, dtype=torch.float64)
-    loading = {"t": times, "strain": times[:, None] * torch.eye(6)[5] * 2**0.5 * 1e-3}
-    stress = neml2aot.aoti.Module(model).history(loading)["stress"][-1, 5].item() / 2**0.5
-    assert float(re.search(r"shear stress: (\S+)", printed)[1]) == pytest.approx(stress, rel=1e-5)
+    module, times = neml2aot.aoti.Module(model), torch.linspace(0, 10, 21, dtype=torch.float64)
+    loading = {"t": times, "strain": times[:, None] * torch.eye(6)[0] * 1e-3}
+    stress = module.history(loading, free=range(1, 6))["stress"][-1, 0]
+    expected = stress.item(), torch.autograd.grad(stress, module.yield_stress)[0].item()
+    found = re.search(r"stress: (\S+) MPa, slope: (\S+)", printed).groups()
+    assert [*map(float, found)] == pytest.approx(expected, rel=1e-8)
 
 
 def test_drivers(tmp_path):

@@ -1,9 +1,11 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
+from support import HIT
 
-from neml2aot.cli import run
+from neml2aot.cli import compile, run
 from neml2aot.cli.common import command
 
 CHECK = """
@@ -62,3 +64,17 @@ def test_python_dash_m_passes_on_the_status(tmp_path):
     words = [sys.executable, "-m", "neml2aot", "run", tmp_path / "gone.i"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert (done.returncode, done.stderr[:18]) == (1, "error: cannot read")
+
+
+def test_a_long_eager_run_says_how_to_compile(capsys, monkeypatch, tmp_path):
+    line = [str(HIT / "maxwell.i"), "--test", "creep", "--amplitude", "1", "--steps", "4"]
+    assert run.main(line) == 0
+    assert "neml2-compile" not in capsys.readouterr().err
+    monkeypatch.setattr(run._CompileAdvice, "WAIT", 0)
+    monkeypatch.setattr(run._CompileAdvice, "LONG", 0)
+    assert run.main(line) == 0
+    (advice,) = (x for x in capsys.readouterr().err.splitlines() if "neml2-compile" in x)
+    monkeypatch.chdir(tmp_path)
+    assert compile.main(shlex.split(advice)[1:]) == 0
+    assert run.main([*map(str, tmp_path.glob("aoti/*.i")), *line[1:]]) == 0
+    assert "neml2-compile" not in capsys.readouterr().err

@@ -1,0 +1,148 @@
+"""A whole fit: read and check, compile, search, write."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import importlib.util
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from neml2aot.aoti.model import Model
+from neml2aot.compiler.api import export_model_for_aoti
+from neml2aot.drivers.results import destination
+from neml2aot.errors import InputError
+from neml2aot.factory import Factory
+from neml2aot.fitting.overrides import overrides
+from neml2aot.fitting.plot import draw
+from neml2aot.fitting.problem import Problem, read_problem
+from neml2aot.fitting.result import FitResult, conclude
+from neml2aot.fitting.search import Progress, Search, starting_points
+from neml2aot.fitting.simulation import Simulator
+from neml2aot.inputs.document import Block, Field, Location
+from neml2aot.loading import import_extensions, load_input
+
+StrPath = str | os.PathLike[str]
+
+
+def fit(
+    path: StrPath,
+    parameters: Mapping[str, Sequence[float | str]] | None = None,
+    tests: Sequence[StrPath | Mapping[str, Any]] | None = None,
+    *,
+    model: str | None = None,
+    output: StrPath | None = None,
+    plot: bool = True,
+    starts: int = 1,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    additional_args: Sequence[str] = (),
+    load: Sequence[str] = (),
+    allow_python: bool = False,
+) -> FitResult:
+    """Fit a model of a HIT file, as its `[Fit]` section says.
+
+    `parameters` and `tests` take the place of the section's. The first maps names to `(low, high)`
+    or `(low, start, high)`. A test is a CSV file, or a dict of the options of its block.
+    With `output`, that name plus `.safetensors`, `.i` and `.png` is written. `progress` gets
+    lines of text.
+    Ctrl-C ends the search, and the result then has the best values so far.
+    """
+    if starts < 1 or seed < 0 or (threads is not None and threads < 1):
+        raise InputError("starts and threads must be 1 or more, and the seed 0 or more")
+    import_extensions(load)
+    factory = load_input(Path(path), post=additional_args, allow_python=allow_python)
+    problem = read_problem(factory, _section(factory, parameters, tests, model))
+    files = {} if output is None else _destinations(output, plot, factory, problem)
+
+    if progress:
+        progress(f"compiling [{problem.model.block.path}]")
+    compiled = _compile(
+        path, problem, additional_args=additional_args, load=load, allow_python=allow_python
+    )
+    threads = threads or len(os.sched_getaffinity(0))
+    # Up to eight tests share the lanes of one core.
+    compiled.threads = max(1, min(threads // starts, len(problem.curves) // 8))
+    search = Search(Simulator(problem, compiled), progress)
+    search.run(starting_points(problem, starts, seed), min(threads, starts))
+    assert search.best is not None
+    result = conclude(search, search.best)
+    if files:
+        values = {name: np.array(value) for name, value in result.values.items()}
+        files[".safetensors"].write_bytes(safetensors.numpy.save(values))
+        files[".i"].write_text(overrides(problem, result.values), encoding="utf-8")
+    if ".png" in files:
+        draw(problem.curves, result.responses, files[".png"])
+    for doubt in result.doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return dataclasses.replace(result, files=tuple(files.values()))
+
+
+def _section(
+    factory: Factory,
+    parameters: Mapping[str, Sequence[float | str]] | None,
+    tests: Sequence[StrPath | Mapping[str, Any]] | None,
+    model: str | None,
+) -> Block:
+    """The file's section, with the blocks that the arguments stand for."""
+    document = factory.document
+    absent = Block("Fit", Location(document.root.location.file, 1))
+    section = copy.copy(document.root.children.get("Fit", absent))
+    section.children = dict(section.children)
+
+    def block(path: str, options: Mapping[str, Any], number: int = 1) -> Block:
+        here = Location("<arguments>", number)
+        return Block(
+            path, here, {x: Field(x, str(text), here, path) for x, text in options.items()}
+        )
+
+    if model is not None:
+        section.fields = section.fields | block("Fit", {"model": model}).fields
+    if parameters is not None:
+        texts = {name: " ".join(map(str, np.ravel(x))) for name, x in parameters.items()}
+        section.children["parameters"] = block("Fit/parameters", texts)
+    if tests is not None:
+        section.children["tests"] = listed = block("Fit/tests", {})
+        for number, test in enumerate(
+            [tests] if isinstance(tests, str | os.PathLike) else tests, 1
+        ):
+            options = dict(test) if isinstance(test, Mapping) else {"csv_file": test}
+            name = str(number)
+            if "csv_file" in options:
+                options["csv_file"] = file = Path(options["csv_file"]).absolute()
+                name = f"{file.stem} ({number})" if file.stem in listed.children else file.stem
+            listed.children[name] = block(f"Fit/tests/{name}", options, number)
+    return section
+
+
+def _destinations(
+    output: StrPath, plot: bool, factory: Factory, problem: Problem
+) -> dict[str, Path]:
+    if plot and importlib.util.find_spec("matplotlib") is None:
+        warnings.warn("a plot needs matplotlib: pip install 'neml2aot[plot]'", stacklevel=3)
+        plot = False
+    endings = [".safetensors", ".i", *[".png"] * plot]
+    files = {ending: destination(os.fspath(output) + ending, factory) for ending in endings}
+    if clash := {curve.path.resolve() for curve in problem.curves} & {*files.values()}:
+        raise InputError(f"would overwrite the input {min(clash)}")
+    return files
+
+
+def _compile(path: StrPath, problem: Problem, **options: Any) -> Model:
+    options |= {"promoted": [x.name for x in problem.unknowns], "derivatives": [":"]}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "model"
+        try:
+            export_model_for_aoti(path, problem.model_name, folder, emit="kernel", **options)
+        except InputError:
+            # A law that kernels cannot take runs on graphs. Any other fault is found again.
+            export_model_for_aoti(path, problem.model_name, folder, emit="pt2", **options)
+        return Model(folder)

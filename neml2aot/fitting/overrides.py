@@ -1,0 +1,54 @@
+"""Fitted values as lines of HIT that take the place of the file's."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from neml2aot.fitting.problem import Problem
+from neml2aot.laws.elasticity import _SYMBOLS, ElasticConstants
+from neml2aot.laws.lists import Table
+from neml2aot.models.leaf import Leaf, Parameter
+from neml2aot.types import Scalar
+
+
+def overrides(problem: Problem, values: Mapping[str, np.ndarray]) -> str:
+    left = {unknown.owner: unknown.name for unknown in problem.unknowns}
+    words: dict[str, list[str]] = {}
+    # A block that stands for others knows how its constants were written.
+    for part in problem.model.modules():
+        constants = getattr(part, "constants", {}).items()
+        if own := {name: values[left.pop(x)].tolist() for name, x in constants if x in left}:
+            words |= {f"{x.block_path}/{x.name}": x.words() for x in part.as_written(own)}
+    for (leaf, attribute), name in left.items():
+        numbers = [repr(x) for x in values[name].ravel().tolist()]
+        if (place := _place(leaf, attribute)) is None:
+            warnings.warn(f"{name} has no form as an override; see the safetensors", stacklevel=1)
+            continue
+        option, index = place
+        key = f"{leaf.block.path}/{option}"
+        if index is None:
+            words[key] = numbers
+        else:
+            words.setdefault(key, leaf.block.words(option) or ["0"])[index] = numbers[0]
+    return "".join(f"{key} := '{' '.join(value)}'\n" for key, value in words.items())
+
+
+def _place(leaf: Leaf, attribute: str) -> tuple[str, int | None] | None:
+    """The option that gives a parameter and, if that gives others too, its place among them."""
+    value: Any = leaf.parameter(attribute)
+    is_number = not value.point_shape
+    if isinstance(leaf, ElasticConstants):
+        symbols = [_SYMBOLS[name] for name in leaf.coefficient_types]
+        return ("coefficients", symbols.index(attribute)) if is_number else None
+    stem, _, index = attribute.rpartition("_")
+    whole, listed = leaf.declarations.get(attribute), leaf.declarations.get(stem)
+    if isinstance(whole, Parameter) and whole.option:
+        is_list = isinstance(whole, Table) and whole.kind is Scalar and value.sub_batch_ndim == 1
+        return (whole.option, None) if is_list or not value.sub_batch_ndim else None
+    if isinstance(listed, Parameter) and listed.option and is_number:
+        return listed.option, int(index)
+    return None

@@ -1,0 +1,162 @@
+"""Reads and checks the `[Fit]` section: the model, the parameters with their bounds, the tests."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neml2aot.drivers.driver import is_compiled
+from neml2aot.drivers.mixed import usual_name
+from neml2aot.drivers.unprovided import unprovided
+from neml2aot.errors import InputError, suggest
+from neml2aot.export.load import only_model
+from neml2aot.export.promote import wrap
+from neml2aot.factory import Factory
+from neml2aot.fitting.curves import Curve, read_curve
+from neml2aot.inputs.document import Block, Field
+from neml2aot.models.parameters import Owner, parameter_spellings
+from neml2aot.types import SR2, Scalar
+
+_OPTIONS = ("model", "strain_input", "stress_output")
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A parameter to fit. The bounds hold for each of its numbers."""
+
+    name: str
+    owner: Owner
+    start: np.ndarray
+    low: float
+    high: float
+
+    @property
+    def labels(self) -> list[str]:
+        places = np.ndindex(self.start.shape)
+        return [self.name + "".join(f"[{i}]" for i in place) for place in places]
+
+
+@dataclass(frozen=True)
+class Problem:
+    model_name: str
+    model: Any
+    strain: str
+    stress: str
+    time: str | None
+    unknowns: list[Unknown]
+    curves: list[Curve]
+
+    def split(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """From an array whose last axis has all the unknowns' numbers."""
+        ends = np.cumsum([unknown.start.size for unknown in self.unknowns])
+        return {
+            unknown.name: part.reshape((*numbers.shape[:-1], *unknown.start.shape))
+            for unknown, part in zip(self.unknowns, np.split(numbers, ends, -1), strict=False)
+        }
+
+
+def read_problem(factory: Factory, section: Block) -> Problem:
+    """An option of a test may stand in the section itself, for all tests."""
+    for name, child in section.children.items():
+        if name not in ("parameters", "tests"):
+            raise child.error(f"is not known. {suggest(name, ['parameters', 'tests'])}")
+    bounds, tests = (section.children.get(name) for name in ("parameters", "tests"))
+    if bounds is None or not bounds.fields:
+        raise section.error("needs parameters: list them in [Fit/parameters], or give -p")
+    if tests is None or not tests.children:
+        raise section.error("needs tests: give each a block in [Fit/tests], or give --data")
+    if misplaced := next(iter(bounds.children.values()), None):
+        raise misplaced.error(f"lies inside [{bounds.path}]. Is a closing [] missing?")
+
+    chosen = section.fields.get("model")
+    model_name = chosen.text.strip() if chosen else only_model(factory, "fit", "`model` or --model")
+    model = factory.get("Models", model_name, chosen)
+    if is_compiled(model):
+        raise model.block.error(
+            "is compiled. Give the source file: the fit compiles what it needs."
+        )
+    model = wrap(model)
+    inputs, outputs = model.input_spec, model.output_spec
+    unfed = {name: inputs[name] for name in unprovided(inputs, outputs, ())}
+    strain = _variable(section, "strain_input", unfed)
+    stress = _variable(section, "stress_output", outputs)
+    time = next((name for name in unfed if name.rpartition("/")[2] in ("t", "time")), None)
+    scalars = [name for name in unfed if name not in (strain, time)]
+    for name in scalars:
+        if inputs[name] is not Scalar:
+            raise model.block.error(f"reads {name!r}, which a test of one component cannot give")
+
+    known = parameter_spellings(model)
+    unknowns = [_unknown(field, known) for field in bounds.fields.values()]
+    for i, unknown in enumerate(unknowns):
+        if twin := next((x for x in unknowns[:i] if x.owner == unknown.owner), None):
+            raise bounds.fields[unknown.name].error(f"is the same parameter as {twin.name!r}")
+    shared = {name: x for name, x in section.fields.items() if name not in _OPTIONS} | tests.fields
+    curves = [
+        read_curve(
+            dataclasses.replace(block, fields=shared | block.fields),
+            factory.document.path.parent,
+            scalars,
+            time is not None,
+        )
+        for block in tests.children.values()
+    ]
+    _check_units(curves)
+    numbers = sum(unknown.start.size for unknown in unknowns)
+    if (rows := sum(len(curve.lines) for curve in curves)) <= numbers:
+        raise tests.error(f"has {rows} rows in all, which are too few for {numbers} parameters")
+    return Problem(model_name, model, strain, stress, time, unknowns, curves)
+
+
+def _variable(section: Block, option: str, spec: Any) -> str:
+    word, side = option.split("_")
+    valid = [name for name in spec if spec[name] is SR2]
+    if field := section.fields.get(option):
+        if (name := field.text.strip()) not in valid:
+            raise field.error(f"the model has no SR2 {side} {name!r}. {suggest(name, valid)}")
+        return name
+    if (found := usual_name(spec, word)) is None:
+        choices = f" If it is one of {', '.join(valid)}, set `{option}`." if valid else ""
+        raise section.error(f"finds no SR2 {side} of the model that is the {word}.{choices}")
+    return found
+
+
+def _unknown(field: Field, known: dict[str, Owner]) -> Unknown:
+    if field.name not in known:
+        raise field.error(f"the model has no such parameter. {suggest(field.name, known)}")
+    leaf, attribute = known[field.name]
+    value = leaf.parameter(attribute)
+    if value.dynamic_batch_shape.numel() != 1:
+        raise field.error("has a value for each point, but all tests are of one material")
+    start = value.data.detach().numpy().reshape(value.point_shape).copy()
+    infinities = {"inf": math.inf, "+inf": math.inf, "-inf": -math.inf}
+    words = field.words() or ["-inf", "inf"]
+    numbers = [infinities.get(word.lower()) or field.number(word) for word in words]
+    if len(numbers) not in (2, 3):
+        raise field.error("takes 'LOW HIGH', or 'LOW START HIGH'")
+    low, *middle, high = numbers
+    if not low < high:
+        raise field.error(f"the lower bound {low:g} must be less than the upper, {high:g}")
+    if middle:
+        start[...] = middle[0]
+    if (outside := start[(start < low) | (start > high) | ~np.isfinite(start)]).size:
+        whose = "" if middle else " It is the model's value. For another, write 'LOW START HIGH'."
+        raise field.error(f"the start {outside[0]:g} is outside {low:g} to {high:g}.{whose}")
+    return Unknown(field.name, (leaf, attribute), start, low, high)
+
+
+def _check_units(curves: list[Curve]) -> None:
+    spellings = {"sec": "s", "second": "s", "seconds": "s", "n/mm2": "mpa", "n/mm\u00b2": "mpa"}
+    for column in ("time", "stress"):
+        units = {x.units[column]: x for x in curves if x.units.get(column)}
+        meant = {spellings.get(unit.lower(), unit.lower()): unit for unit in units}
+        if len(meant) > 1:
+            one, other, *_ = meant.values()
+            raise InputError(
+                f"{units[one].path} has the {column} in {one}, but {units[other].path} in {other}. "
+                f"Set {column}_scale in each test that is not in the model's units."
+            )

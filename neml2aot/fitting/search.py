@@ -1,0 +1,213 @@
+"""Least squares from one start or several.
+
+Each test is weighted by the inverse of its noise. Unless that is given, it is taken as the test's
+own RMS error, again and again until the two agree. That is the most likely fit, in any units.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from neml2aot.errors import ConvergenceError
+from neml2aot.fitting.problem import Problem
+from neml2aot.fitting.simulation import Simulation, Simulator
+
+# Called with a line of text.
+Progress = Callable[[str], object]
+
+# Below this share of a test's size, an error is the solver's and says nothing of the noise.
+_LEAST_NOISE = 1e-8
+_ROUNDS, _TRIALS_IN_A_ROUND, _STAGES = 20, 50, 12
+
+
+def rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if len(values) else 0.0
+
+
+def noises(simulation: Simulation) -> np.ndarray:
+    pairs = zip(simulation.problem.curves, simulation.errors(), strict=True)
+    return np.array([x.noise or max(rms(e), _LEAST_NOISE * rms(x.measured)) for x, e in pairs])
+
+
+def unlikelihood(simulation: Simulation) -> float:
+    """Minus twice the logarithm of the likelihood, up to a constant."""
+    pairs = zip(simulation.errors(), noises(simulation), strict=True)
+    return sum(len(e) * 2 * np.log(noise) + np.square(e / noise).sum() for e, noise in pairs)
+
+
+class Coordinates:
+    """What the optimiser sees: logarithms of the unknowns whose bounds keep them from zero, and
+    multiples of the others. They are 1 at the start, which sets the size of its first step."""
+
+    def __init__(self, problem: Problem, start: np.ndarray) -> None:
+        self.low, self.high = bounds(problem)
+        self.start, self.logarithmic = start, (self.low > 0) | (self.high < 0)
+        width = np.where(np.isfinite(self.high - self.low), self.high - self.low, 10)
+        self.unit = np.where(start != 0, np.abs(start), width / 10)
+
+    def of(self, numbers: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            logarithm = np.log(numbers / self.start) * np.sign(self.start)
+        return 1 + np.where(self.logarithmic, logarithm, (numbers - self.start) / self.unit)
+
+    def numbers(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            grown = self.start * np.exp((x - 1) * np.sign(self.start))
+        found = np.where(self.logarithmic, grown, self.start + (x - 1) * self.unit)
+        return found.clip(self.low, self.high)
+
+    def slopes(self, numbers: np.ndarray) -> np.ndarray:
+        return np.where(self.logarithmic, np.abs(numbers), self.unit)
+
+
+def bounds(problem: Problem) -> np.ndarray:
+    pairs = [(x.low, x.high) for x in problem.unknowns for _ in range(x.start.size)]
+    return np.array(pairs).T
+
+
+def starting_points(problem: Problem, count: int, seed: int) -> list[np.ndarray]:
+    """The given start, then a Latin hypercube within the bounds. An open side reaches as far as a
+    factor of ten, or three times the start's size."""
+    start = np.concatenate([unknown.start.ravel() for unknown in problem.unknowns])
+    space, random = Coordinates(problem, start), np.random.default_rng(seed)
+    reach = np.where(space.logarithmic, np.log(10), 3)
+    low = np.where(np.isfinite(space.low), space.of(space.low), 1 - reach)
+    high = np.where(np.isfinite(space.high), space.of(space.high), 1 + reach)
+    cells = random.permuted(np.tile(np.arange(count - 1), (len(start), 1)), axis=1).T
+    shares = (cells + random.random(cells.shape)) / max(count - 1, 1)
+    return [start, *(space.numbers(low + share * (high - low)) for share in shares)]
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Search:
+    """`best` is always the best simulation of the whole tests so far, from any start."""
+
+    def __init__(self, simulator: Simulator, progress: Progress | None) -> None:
+        self.simulator, self.progress = simulator, progress
+        self.best: Simulation | None = None
+        self.trials, self.converged, self.interrupted = 0, False, False
+        self._least, self._shown, self._lock = np.inf, (np.inf, 0.0), threading.Lock()
+
+    def run(self, starts: list[np.ndarray], threads: int) -> None:
+        # Even one start has its own thread, so that Ctrl-C finds this one with nothing half done.
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                outcomes = list(pool.map(self._from, starts))
+            except BaseException as error:
+                self.interrupted = True
+                if self.best is None or not isinstance(error, KeyboardInterrupt):
+                    raise
+                return
+        ends = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+        if not ends:
+            raise ConvergenceError(str(outcomes[0]))
+        self.converged = min(ends)[1]
+
+    def _simulate(self, numbers: np.ndarray, rows: np.ndarray) -> Simulation:
+        if self.interrupted:
+            raise _Stopped
+        simulation = Simulation(self.simulator, numbers, rows)
+        is_whole = not simulation.failure and (rows == self.simulator.rows).all()
+        value = unlikelihood(simulation) if is_whole else np.inf
+        is_best = value < self._least and simulation.jacobians() is not None
+        with self._lock:
+            self.trials += 1
+            if is_best and value < self._least:
+                self.best, self._least = simulation, value
+            if self.progress and self.best:
+                self._show(self.progress, self.best)
+        return simulation
+
+    def _show(self, progress: Progress, best: Simulation) -> None:
+        """A line whenever the error has halved, or else every few seconds."""
+        pairs = zip(best.errors(), best.problem.curves, strict=True)
+        share = rms(np.array([rms(e) / rms(x.measured) for e, x in pairs]))
+        if share < self._shown[0] / 2 or time.monotonic() > self._shown[1] + 3:
+            self._shown = share, time.monotonic()
+            progress(f"trial {self.trials}: the RMS error is {100 * share:.3g} % of the data")
+
+    def _from(self, start: np.ndarray) -> tuple[float, bool] | str:
+        """Where the model fails at the start, the rows before the failure are fitted first."""
+        space, whole = Coordinates(self.simulator.problem, start), self.simulator.rows
+        numbers, reached = start, -1
+        for _ in range(_STAGES):
+            full = self._simulate(numbers, whole)
+            if full.jacobians() is not None:
+                end, converged = self._descend(full, space)
+                return unlikelihood(end), converged
+            rows = np.where(full.done < whole, np.maximum(full.done - 1, 0), whole)
+            part = self._simulate(numbers, rows)
+            if full.done.sum() <= reached or not rows.any() or part.jacobians() is None:
+                break
+            numbers, reached = self._descend(part, space)[0].numbers, full.done.sum()
+        test = int((full.done < whole).argmax())
+        curve, row = self.simulator.problem.curves[test], min(full.done[test], whole[test] - 1)
+        reason = full.failure.partition(": ")[2]
+        return (
+            f"{curve.path}:{curve.lines[row]}: the model fails here from the given start: {reason}"
+        )
+
+    def _descend(self, at: Simulation, space: Coordinates) -> tuple[Simulation, bool]:
+        """The weights are renewed early while they still change much."""
+        tolerance = 0.05
+        for _ in range(_ROUNDS):
+            before = noises(at)
+            at, converged = self._with_weights(at, space, 1 / before, tolerance)
+            change = np.log(noises(at) / before)[at.rows > 0]
+            settled = np.ptp(change) < 0.01
+            if settled and converged and tolerance < 0.05:
+                return at, True
+            # A tenth of a standard error changes the sum of squares by a hundredth of a row's part.
+            tolerance = 0.01 / at.rows.sum() if np.ptp(change) < 0.2 else 0.05
+        return at, False
+
+    def _with_weights(
+        self, first: Simulation, space: Coordinates, weights: np.ndarray, tolerance: float
+    ) -> tuple[Simulation, bool]:
+        def weighted(parts: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate([x * weight for x, weight in zip(parts, weights, strict=True)])
+
+        best, start = first, space.of(first.numbers)
+        least = np.square(weighted(first.errors())).sum()
+
+        def residuals(x: np.ndarray) -> np.ndarray:
+            nonlocal best, least
+            # SciPy moves a start off its bounds, by far less than this.
+            if best is first and np.allclose(x, start, rtol=1e-9, atol=1e-9):
+                return weighted(first.errors())
+            trial = self._simulate(space.numbers(x), first.rows)
+            if not trial.failure:
+                found = weighted(trial.errors())
+                if (total := np.square(found).sum()) >= least:
+                    return found
+                if trial.jacobians() is not None:
+                    best, least = trial, total
+                    return found
+            # The optimiser answers this with a shorter step.
+            return np.full(first.rows.sum(), np.inf)
+
+        def jacobian(_: np.ndarray) -> np.ndarray:
+            """It is asked for only where the sum has fallen."""
+            return weighted(best.jacobians() or []) * space.slopes(best.numbers)
+
+        limits = space.of(space.low), space.of(space.high)
+        outcome = least_squares(
+            residuals,
+            start.clip(*limits),
+            jacobian,
+            limits,
+            ftol=tolerance,
+            xtol=1e-9,
+            gtol=1e-9,
+            max_nfev=_TRIALS_IN_A_ROUND,
+        )
+        return best, outcome.status > 0

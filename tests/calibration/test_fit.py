@@ -1,0 +1,229 @@
+"""`neml2-fit` and `fit`: what they recover, what they warn of, and what they refuse."""
+
+import os
+import shutil
+import signal
+import warnings
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import HIT, ROOT
+
+import neml2aot
+from neml2aot import ConvergenceError, InputError, aoti
+from neml2aot.cli.fit import main
+from neml2aot.fitting import api, fit
+from neml2aot.fitting.overrides import overrides
+from neml2aot.fitting.problem import read_problem
+from neml2aot.models.parameters import parameter_spellings
+
+# A spring whose modulus is the product a * b * temperature, which c does not enter.
+SPRING = """
+[Models]
+  [a] type = ScalarLinearCombination from = temperature to = scaled weights = 1 []
+  [b] type = ScalarLinearCombination from = 'scaled zero' to = modulus weights = '100 3' []
+  [spring]
+    type = LinearIsotropicElasticity  strain = strain  stress = stress
+    coefficients = '0.25 modulus'  coefficient_types = 'POISSONS_RATIO YOUNGS_MODULUS'
+  []
+  [model] type = ComposedModel models = 'a b spring' []
+[]
+[Fit] temperature = 2  zero = 0 []
+"""
+PLASTIC = """[Models/steel]
+  type = InelasticMaterial E = 2e5 nu = 0.3 yield_stress = 100 [voce] Q = 100 b = 50 []
+[]"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/calibration", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def no_work(folder, monkeypatch):
+    monkeypatch.setattr(api, "_compile", lambda *_, **__: pytest.fail("it has started to work"))
+
+
+def save(path, **columns):
+    np.savetxt(path, np.transpose([*columns.values()]), delimiter=",", header=",".join(columns))
+    return path
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def test_the_command_recovers_the_tutorials_values(folder, steel, tutorial, capsys):
+    assert main(["steel.i", "-o", "out", "--no-plot"]) == 0
+    printed, told = capsys.readouterr()
+    assert "trial 1:" in told and "warning" not in told
+    saved, model = safetensors.numpy.load_file("out.safetensors"), aoti.Model(steel)
+    model.load_parameters("out.safetensors")
+    eager = neml2aot.load_model("steel.i", "steel", post=["!include out.i"])
+    for name, true in tutorial["TRUTH"].items():
+        *_, value, error = next(x for x in printed.splitlines() if x.startswith(name)).split()
+        assert abs(float(value) - true) < 3 * float(error) < 0.2 * true
+        leaf, attribute = parameter_spellings(eager)[name]
+        assert (
+            leaf.parameter(attribute).data.item() == saved[name] == model.named_parameters()[name]
+        )
+        assert float(value) == pytest.approx(saved[name], rel=1e-5)
+
+
+def test_starts_on_threads_end_at_the_same_fit(folder, steel):
+    one, several = fit("steel.i"), fit("steel.i", starts=3, threads=2)
+    assert several.converged and several.trials > 2 * one.trials
+    for name, value in one.values.items():
+        assert abs(several.values[name] - value) < 0.1 * one.errors[name]
+
+
+def test_an_interrupted_fit_keeps_its_best_values(folder, steel, interruptible):
+    lines = []
+
+    def interrupt(line):
+        lines.append(line)
+        if len(lines) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.warns(UserWarning, match="interrupted"):
+        result = fit("steel.i", output="out", plot=False, progress=interrupt)
+    assert result.interrupted and not result.converged
+    assert safetensors.numpy.load_file("out.safetensors") == result.values
+    assert result.values["yield_stress"] != 210
+
+
+def test_a_linear_law_has_the_errors_of_linear_regression_and_its_twins_are_named(folder):
+    (folder / "spring.i").write_text(SPRING)
+    strain, random = np.linspace(1e-3, 0.02, 50), np.random.default_rng(1)
+    stress = 500 * strain + random.normal(0, 0.1, 50)
+    data = [save(folder / "pull.csv", strain=strain, stress=stress)]
+    slope = strain @ stress / (strain @ strain)
+    error = np.sqrt(np.square(stress - slope * strain).sum() / 49 / (strain @ strain))
+    names = {"a.weight_0": (0.1, 10), "b.weight_0": (), "b.weight_1": (), "spring.nu": (0, 0.5)}
+    with warnings.catch_warnings(action="ignore"):
+        result = fit("spring.i", names, data)
+    assert result.values["a.weight_0"] * result.values["b.weight_0"] == pytest.approx(slope / 2)
+    assert "cannot tell a.weight_0 and b.weight_0 apart" in result.doubts[0]
+    assert result.doubts[1:3] == [
+        f"the data say nothing of {x}" for x in ("b.weight_1", "spring.nu")
+    ]
+
+    result = fit("spring.i", {"b.weight_0": ()}, data)
+    assert result.values["b.weight_0"] == pytest.approx(slope / 2, rel=1e-7)
+    assert result.errors["b.weight_0"] == pytest.approx(error / 2, rel=1e-6)
+    with pytest.warns(UserWarning, match="ended at its upper bound|more than noise") as told:
+        assert fit("spring.i", {"b.weight_0": (1, 200)}, data).values["b.weight_0"] > 199.99
+    assert len(told) == 2
+
+    # In shear the modulus is 2 G, and a test in other units says so.
+    save(folder / "shear.csv", gamma=2 * strain, tau=1e6 * stress / 1.25)
+    shear = {"csv_file": "shear.csv", "component": "xy", "strain": "gamma", "stress": "tau"}
+    result = fit(
+        "spring.i", {"b.weight_0": ()}, [shear | {"strain_scale": 0.5, "stress_scale": 1e-6}]
+    )
+    assert result.values["b.weight_0"] == pytest.approx(slope / 2, rel=1e-7)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_values_at_which_the_model_fails_do_not_end_the_fit(folder, monkeypatch):
+    """The start cannot carry the load, and the answer is close to values that cannot."""
+    (folder / "plastic.i").write_text(PLASTIC)
+    stress = np.linspace(0, 298, 60)
+    strain = stress / 2e5 - np.log1p(-np.maximum(stress - 180, 0) / 120) / 40
+    table = save(folder / "pull.csv", strain=strain, stress=stress)
+    data = [{"csv_file": table, "control": "stress"}]
+    bounds = {"yield_stress": (10, 400), "voce.Q": (10, 400), "voce.b": (1, 200)}
+    result = fit("plastic.i", bounds, data)
+    assert [*result.values.values()] == pytest.approx([180, 120, 40], rel=1e-6)
+    with pytest.raises(
+        ConvergenceError, match=r"pull\.csv:\d+: the model fails .* no strain gives"
+    ):
+        fit("plastic.i", bounds | {"yield_stress": (10, 110), "voce.Q": (10, 110)}, data)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("slow.csv", "Stress", "Load", r"slow\.csv:2: there is no column 'stress'"),
+        ("fast.csv", "\n0.04,", "\n0.01,", r"fast\.csv:7: column 'time': time runs backwards"),
+        ("fast.csv", "\n0.04,", "\n#N/A,", r"fast\.csv:7: column 'time': '#N/A'"),
+        ("slow.csv", "Time", "Count", r"slow\.csv:2: there is no column 'time'.*set `rate`"),
+        ("steel.i", "slow.csv", "slow.csv rate = 0", r"steel\.i:14: .*more than 0"),
+        ("fast.csv", "(%)", "", r"fast\.csv:\d+: column 'strain' reaches 1\.5.*percent"),
+        ("fast.csv", "(MPa)", "ksi", r"\.csv has the stress in MPa, but .*fast\.csv in ksi"),
+        (
+            "steel.i",
+            "'50 400'",
+            "'50 200'",
+            r"steel\.i:10: .*yield_stress: the start 210 is outside",
+        ),
+        ("steel.i", "'50 400'", "'50 40 400'", r"steel\.i:10: .*the start 40 is outside"),
+        ("steel.i", "'50 400'", "'400 50'", "must be less than"),
+        ("steel.i", "'50 400'", "50", "takes 'LOW HIGH'"),
+        ("steel.i", "X1.C =", "X1.c =", r"steel\.i:11: .*Did you mean 'X1\.C'"),
+        ("steel.i", "X2.C = '500 2e4'", "steel.X1.C = '1 1e5'", "the same parameter"),
+        (
+            "steel.i",
+            "control = stress",
+            "contrl = stress",
+            r"steel\.i:16: .*Did you mean 'control'",
+        ),
+        ("steel.i", "control = stress", "control = load", "'load' is not allowed"),
+        ("steel.i", "slow.csv", "gone.csv", r"steel\.i:14: .*cannot read"),
+        ("steel.i", "nu = 0.29", "nu = 0.29 alpha = 1e-5 T0 = 20", "needs 'temperature'"),
+        ("steel.i", "[Fit/tests]", "[Fit/test]", "Did you mean 'tests'"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(folder, no_work, file, old, new, message):
+    edit(folder / file, old, new)
+    with pytest.raises(InputError, match=message):
+        fit("steel.i")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-o", "steel"], "would overwrite the input"),
+        (["-o", "gone/out"], "does not exist"),
+        (["-p", "E=1:2"], "the start 185000 is outside"),
+        (["--data", "slow.csv", "stress=Load"], "no column 'Load'"),
+        (["--starts", "0"], "1 or more"),
+    ],
+)
+def test_bad_flags(no_work, capsys, flags, message):
+    assert main(["steel.i", *flags]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["chaboche.i", "hot_steel.i", "j2_plasticity.i"])
+def test_overrides_give_each_parameter_its_value(folder, source):
+    def values(*post):
+        known = parameter_spellings(neml2aot.load_model(HIT / source, "model", post=post))
+        names = {owner: name for name, owner in reversed(known.items())}
+        return {name: leaf.parameter(x).data.detach().numpy() for (leaf, x), name in names.items()}
+
+    wanted = {name: x * (1.01 + i / 1000) + 1e-12 for i, (name, x) in enumerate(values().items())}
+    section = "[Fit] temperature = 20 []" * (source == "hot_steel.i")
+    factory = neml2aot.load_input(HIT / source, post=[section])
+    block = api._section(factory, dict.fromkeys(wanted, ()), ["slow.csv"], None)
+    (folder / "out.i").write_text(overrides(read_problem(factory, block), wanted))
+    np.testing.assert_equal(values(f"!include {folder}/out.i"), wanted)
+
+
+@pytest.mark.slow
+def test_the_true_values_lie_within_two_errors_as_often_as_they_should(folder, steel, tutorial):
+    curves, within = list(tutorial["curves"](aoti.Module(steel), 480)), []
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        for name, *data in curves:
+            tutorial["write"](folder / f"{name}.csv", *data, random)
+        result = fit("steel.i")
+        truth = tutorial["TRUTH"].items()
+        within += [abs(result.values[x] - true) < 2 * result.errors[x] for x, true in truth]
+    assert 0.9 <= np.mean(within) <= 0.99
