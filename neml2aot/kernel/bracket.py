@@ -13,6 +13,8 @@ from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 # Newton steps on the excess, at each balance in turn. From within a factor of two, the first
 # three reach round-off for all but the mildest flow.
 _SCALAR_STEPS = (3, 2, 1)
+# Bisection in the logarithm, which finds the excess to 1 % down to 2^-16 of the trial's.
+_SHARES = [2 ** (-8 / 2**i) for i in range(10)]
 
 
 class Bracket:
@@ -37,6 +39,7 @@ class Bracket:
         self.is_shut = g("and", g("lt", self.excess, ZERO), at_rest)
         powers = [x for x in g.reachable([self.rate]) if x in chain and g.nodes[x].op == "pow"]
         self.power = g.nodes[powers[0]].args[1] if powers else ONE
+        self.is_exponential = any(g.nodes[x].op in ("exp", "sinh", "cosh") for x in chain)
 
     def _vanishes(self, rate: int) -> bool:
         """By its form, so that it has no slope in anything. A zero exponent is seen at run time."""
@@ -99,7 +102,13 @@ class Bracket:
         flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
         slope = push_forward(g, [self.rate], {self.node: ONE})[0]
         excess, stiffness = (g("select", flows, value, ONE) for value in (excess, stiffness))
-        if not count:
+        if not count and self.is_exponential:
+            x = excess
+            for share in _SHARES:
+                less = g("mul", g.const(share), x)
+                spent = g("add", less, g("mul", stiffness, self._rate_at(less, self.rate)))
+                x = g("select", g("lt", spent, excess), x, less)
+        elif not count:
             # Each term alone gives a bound from above, and from there Newton cannot overshoot.
             ratio = g("div", excess, g("mul", stiffness, self._rate_at(excess, self.rate)))
             x = g("mul", excess, g("pow", g("minimum", ratio, ONE), g("div", ONE, self.power)))

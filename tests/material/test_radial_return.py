@@ -70,7 +70,7 @@ RATE = {
         lambda rate, T: 60 * np.arcsinh((rate / 1e-4) ** 0.25),
     ),
 }
-# The steps in strain that a steep law is sure to take.
+# Eager evaluation has no return map to start from, so under a steep law its steps must be short.
 STEEP = {"norton": (1e-3, 3e-3), "sinh": (5e-4, 1e-3)}
 # C when cold and when hot, and gamma.
 BACK = {
@@ -105,13 +105,13 @@ def body(parts, unit):
     return "\n".join([ELASTIC, *texts]).replace("0u", f"0{unit}")
 
 
-def loads(points, steps, sizes=(1e-5, 0.1)):
+def loads(points, steps, sizes=None):
     """Steps of these sizes in strain and from 1e-3 to 1e3 in time, in and beyond the tables.
     Every other point is strained along one axis, and the second step of some is empty."""
     random = np.random.default_rng(0)
     moves = random.normal(size=(steps, points, 6)) / 2
     moves[:, ::2] = moves[:, ::2, :1] * [1, -0.5, -0.5, 0, 0, 0]
-    moves *= 10 ** random.uniform(*np.log10(sizes), (steps, points, 1))
+    moves *= 10 ** random.uniform(*np.log10(sizes or (1e-5, 0.1)), (steps, points, 1))
     T = random.uniform(200, 1000, (steps + 1, points))
     moves[1, ::5], T[2, ::5] = 0, T[1, ::5]
     spans = 10 ** random.uniform(-3, 3, (steps, points))
@@ -150,8 +150,8 @@ def radial_return(parts, strain, t, temperature):
     return np.array([*map(step, strain[1:], np.diff(t, axis=0), temperature[1:])])
 
 
-def check(model, parts, unit, points):
-    given = loads(points, 3, STEEP.get(parts[1], (1e-5, 0.1)))
+def check(model, parts, unit, points, sizes=None):
+    given = loads(points, 3, sizes)
     results = history(model, **given)
     assert (results["equivalent_plastic_strain"][-1] > 1e-4).sum() > points / 3
     stress = results["stress"] / float(f"1{unit}")
@@ -162,17 +162,20 @@ def check(model, parts, unit, points):
 
 @pytest.mark.parametrize("parts", FEW, ids="-".join)
 def test_in_pascals(parts):
-    check(eager(body(parts, "e6")), parts, "e6", 60)
+    check(eager(body(parts, "e6")), parts, "e6", 60, STEEP.get(parts[1]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parts", COMBINATIONS, ids="-".join)
 def test_every_combination_in_megapascals(parts):
-    check(eager(body(parts, "")), parts, "", 200)
+    check(eager(body(parts, "")), parts, "", 200, STEEP.get(parts[1]))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("parts", FEW, ids="-".join)
+@pytest.mark.parametrize(
+    "parts",
+    [pytest.param(x, marks=[] if x[1] in STEEP else pytest.mark.slow) for x in FEW],
+    ids="-".join,
+)
 def test_kernels_in_pascals(tmp_path, parts):
     (tmp_path / "model.i").write_text(source(body(parts, "e6")))
     check(compiled(tmp_path / "model.i", tmp_path / "model"), parts, "e6", 20_000)
@@ -180,13 +183,13 @@ def test_kernels_in_pascals(tmp_path, parts):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parts", [x for x in FEW if x[1] in STEEP], ids="-".join)
-def test_a_long_step_of_a_steep_law_is_right_or_fails(tmp_path, parts):
-    (tmp_path / "model.i").write_text(source(body(parts, "")))
-    model, given = compiled(tmp_path / "model.i", tmp_path / "model"), loads(20_000, 2)
+@torch.no_grad()
+def test_a_long_eager_step_of_a_steep_law_is_right_or_fails(parts):
+    model, given = eager(body(parts, "")), loads(200, 2)
     try:
-        stress, passed = model.forward(inputs_at(model, 1, {}, **given))["stress"], slice(None)
+        stress, passed = model.call_by_name(inputs_at(model, 1, {}, **given))["stress"], ...
     except ConvergenceError as error:
         stress, passed = error.outputs["stress"], error.converged_mask
     wanted = torch.tensor(radial_return(parts, **given)[0])
-    torch.testing.assert_close(stress[passed], wanted[passed], rtol=0, atol=1e-6)
-    assert len(wanted[passed]) > 10_000
+    torch.testing.assert_close(stress.data[passed], wanted[passed], rtol=0, atol=1e-6)
+    assert len(wanted[passed]) > 100
