@@ -59,7 +59,8 @@ def make_part(host: str, name: str | None, law: str, packs: bool, exports: str =
         f'extern "C" int neml2aot_wide_{key}({call});\n',
         f"#ifdef NEML2AOT_WIDE\nint neml2aot_wide_{key}({call}) {{ {update} }}\n#else\n",
         f"static __attribute__((noinline)) int narrow_{key}({call}) {{ {update} }}\n",
-        f"static int run_{key}({call}) {{ return NEML2AOT_PICK({key})(call); }}\n",
+        f"static int run_{key}({call}) {{\n  const Neml2aotUntrapped untrapped;\n",
+        f"  return NEML2AOT_PICK({key})(call);\n}}\n",
         exports.replace("RUN(", f"run_{key}("),
         "#endif\n",
     ]

@@ -201,6 +201,11 @@ def test_a_wrong_deck_stops_the_host(anisotropic, options, message):
     assert done.returncode == 1 and message in done.stderr and not done.stdout
 
 
+def test_a_failed_point_does_not_stop_a_host_that_traps_floating_point_errors(plastic):
+    done = plastic.fortran([(1, 0, 1e305, 0, 0, 0, 0, 0)])
+    assert done.returncode == 0 and "pnewdt" in done.stdout
+
+
 def test_threads_get_the_results_of_one(plastic):
     strains = np.random.default_rng(1).normal(scale=3e-3, size=(400, 6))
     with ThreadPoolExecutor(4) as threads:

@@ -71,7 +71,8 @@ class Umat:
         program = self.folder.with_name("material_point")
         if not program.exists():
             files = ROOT / "examples/fortran/material_point.f90", self.folder / "umat/umat.o"
-            subprocess.run(["gfortran", "-Wall", "-Werror", *files, "-o", program], check=True)
+            flags = "-Wall", "-Werror", "-ffpe-trap=invalid,zero,overflow"
+            subprocess.run(["gfortran", *flags, *files, "-o", program], check=True)
         props = self.props if props is None else props
         nstatv = self.nstatv if nstatv is None else nstatv
         rows = [(len(increments[0]) - 2, nstatv, len(props)), (temp, *props, *[0] * nstatv)]

@@ -5,6 +5,28 @@
 #include <immintrin.h>
 #endif
 
+// code_aster, and any Fortran built for checking, stops at a division by zero or a NaN. A kernel
+// makes them on purpose: in a branch that it then drops, and to learn that a solve has failed.
+#if defined(__x86_64__) || defined(_M_X64)
+#include <xmmintrin.h>
+struct Neml2aotUntrapped {
+  static constexpr unsigned masks = 0x1f80;
+  const unsigned host = _mm_getcsr();
+  Neml2aotUntrapped() {
+    if (~host & masks)
+      _mm_setcsr(host | masks);
+  }
+  ~Neml2aotUntrapped() {
+    if (~host & masks)
+      _mm_setcsr(host);
+  }
+};
+#else
+struct Neml2aotUntrapped {
+  ~Neml2aotUntrapped() {}
+};
+#endif
+
 #if defined(__GNUC__) || defined(__clang__)
 // The tables that these loops run over are constants, so each turn folds to a few moves.
 #define NEML2AOT_EACH _Pragma("GCC unroll 64")
