@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from neml2aot.kernel.bracket import Bracket
 from neml2aot.kernel.return_map import Balance, Flow, Guess, find_return_map
-from neml2aot.kernel.scalar.differentiate import push_forward
+from neml2aot.kernel.scalar.differentiate import pull_back, push_forward
 from neml2aot.kernel.scalar.eliminate import Factors
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.identities import without_repeats
@@ -65,11 +65,26 @@ def start_of_limit(
         return g("select", flows, g("div", excess, stiffness), ZERO)
 
     flow = Flow(others(residuals), others(trial.u), trial.u[row], g("neg", limit))
-    if not (found := _returned(g, flow, trial, balance, 2 * iteration)):
-        return plain_start(g, trial)
-    guess, square, may_hold = found
+    found = _returned(g, flow, trial, balance, 2 * iteration)
+    guess, square, may_hold = found or _along_normal(g, flow, trial, row, balance)
     state = [*guess.state[:row], guess.rate, *guess.state[row:]]
     return _start(g, trial, guess._replace(state=state), square, may_hold)
+
+
+def _along_normal(
+    g: Graph, flow: Flow, trial: Trial, row: int, balance: Balance
+) -> tuple[Guess, int, int]:
+    """Newton's first step from the trial. With no flow yet, it needs no curvature."""
+    at_trial = dict(zip(trial.u, trial.state, strict=True))
+    pushes = g.substituted(push_forward(g, flow.residuals, {flow.rate: ONE}), at_trial)
+    moves = trial.factors.solve([*pushes[:row], ZERO, *pushes[row:]])
+    moves[row] = ONE
+    cotangents = pull_back(g, [(flow.excess, ONE)], trial.u)
+    excess, *normal = g.substituted([flow.excess, *cotangents.values()], at_trial)
+    rate = balance(excess, g("neg", g.dot(normal, moves)), 0)
+    state = [g.dot((ONE, rate), pair) for pair in zip(trial.state, moves, strict=True)]
+    del state[row]
+    return Guess(state, rate, ONE), g("mul", g("mul", rate, rate), g.dot(pushes, pushes)), ONE
 
 
 def _returned(

@@ -120,7 +120,8 @@ class Unroller(torch.fx.Interpreter):
         try:
             _check_dtypes(node, target.overloadpacket.__name__)
             result = self.symbolic(target, target.overloadpacket.__name__, args, kwargs)
-            if isinstance(result, list) and any(result[x.args[1]] is None for x in node.users):
+            used: Any = (user.args[1] for user in node.users)
+            if isinstance(result, list) and any(result[i] is None for i in used):
                 raise NotImplementedError
         except NotImplementedError:
             where = node.meta.get("leaf") or "the model"
