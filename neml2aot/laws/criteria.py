@@ -33,7 +33,7 @@ from neml2aot.types import (
     where,
 )
 from neml2aot.types.algebra import components, from_components
-from neml2aot.types.elementary import off_zero
+from neml2aot.types.elementary import off_zero, side
 
 _DEGREE = math.pi / 180
 
@@ -86,7 +86,10 @@ class _PowerSum(_Criterion):
     def measure(self, stress: SR2, a: Scalar, **others: Any) -> Scalar:
         # The measure is of degree one, so any fixed size may be taken out. No power overflows then.
         size = math.sqrt(3 / 2) * norm(dev(stress), EPS).detach()
-        return size * exp(log(off_zero(self.power(dev(stress) / size, a, **others))) / a)
+        s = dev(stress) / size
+        # off_zero would compare the powers, and so keep a kernel from expanding them.
+        floor = where(inner(s, s) > 0.5, Scalar.zeros_like(size), 1e-24)
+        return size * exp(log(self.power(s, a, **others) + floor) / a)
 
     def power(self, *_: Any, **constants: Any) -> Scalar:
         """The measure of a deviator, to the power a."""
@@ -95,7 +98,7 @@ class _PowerSum(_Criterion):
 
 def _sum_of_powers(terms: Iterable[Scalar], a: Scalar) -> Scalar:
     # With abs, a square would lose its second slope at 0.
-    first, *rest = (where(x < 0, -x, x) ** a for x in terms)
+    first, *rest = ((side(x) * x) ** a for x in terms)
     return sum(rest, first)
 
 
@@ -197,6 +200,7 @@ class MohrCoulombCriterion(_Frictional):
     def limits(self, phi: Scalar, a: Scalar, **others: Scalar) -> Limits:
         yield from super().limits(phi, a)
         yield from _transition_limits(**others)
+        yield phi > 60, "friction_angle", "must be at most 60 degrees, to keep the corners convex"
 
     def measure(self, stress: SR2, phi: Scalar, a: Scalar, transition: Scalar) -> Scalar:
         friction = sin(_DEGREE * phi)

@@ -106,7 +106,12 @@ def pow(x: T, n: Operand) -> T:
     return x**n
 
 
+def side(x: T) -> T:
+    """The sign, but 1 at 0."""
+    return x.like(torch.where(x.data < 0, -1.0, x.data.new_ones(())))
+
+
 def signed_pow(x: T, n: Operand) -> T:
     """|x|^(n-1) x, with the right slope at 0 also for n = 1."""
-    side = x.like(torch.where(x.data < 0, -1.0, x.data.new_ones(())))
-    return side * pow(side * x, n)
+    unit = side(x)
+    return unit * pow(unit * x, n)

@@ -101,4 +101,4 @@ def slopes(function, x):
 def error(actual, expected):
     """The largest over the points, each relative to its own size."""
     misses, sizes = (x.reshape(len(x), -1).abs().amax(1) for x in (actual - expected, expected))
-    return float((misses / sizes).max())
+    return float((misses / sizes).detach().max())
