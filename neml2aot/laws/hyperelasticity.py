@@ -54,6 +54,24 @@ class HenckyStrain(Leaf):
         return logm(triangle(F @ F.base.transpose(), SR2)) / 2
 
 
+@register
+class HenckyStress(Leaf):
+    """The true stress, from the stress that does work on log(F^T F) / 2. With a HenckyStrain, it
+    takes any small-strain model to large strain (Miehe, Apel and Lambrecht, 2002).
+    """
+
+    F = Input(R2, "deformation_gradient", "F, whose determinant must be positive")
+    stress = Input(SR2, doc="What a small-strain model gives for the Hencky strain")
+    cauchy_stress = Output(SR2, doc="The true stress")
+
+    def forward(self, F: R2, stress: SR2) -> SR2:
+        F = _upright(F)
+        C = triangle(F.base.transpose() @ F, SR2) + SR2.zeros_like(stress)
+        _, pullback = vjp(lambda data: logm(C.like(data)).data, C.data)
+        pk2 = r2_from_sr2(C.like(*pullback((stress + SR2.zeros_like(C)).data)))
+        return triangle(F @ pk2 @ F.base.transpose(), SR2) / det(F)
+
+
 class _Rubber(Limited):
     F = Input(R2, "deformation_gradient", "F, whose determinant J must be positive")
     cauchy_stress = Output(SR2, doc="The true stress")

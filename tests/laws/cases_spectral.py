@@ -77,6 +77,14 @@ def hencky(F):
     return mandel(axes.mT @ torch.diag_embed(stretches.log()) @ axes)
 
 
+def true_stress(F, stress):
+    """On the principal axes, a shear is scaled by 2 log(a / b) / (a / b - b / a)."""
+    turned, stretches, axes = torch.linalg.svd(F)
+    gaps = stretches.log()[:, :, None] - stretches.log()[:, None]
+    kirchhoff = (axes @ full(stress) @ axes.mT) * (gaps / gaps.sinh()).nan_to_num(1)
+    return mandel(turned @ kirchhoff @ turned.mT) / stretches.prod(-1, keepdim=True)
+
+
 def miehe(x, K=3, G=2):
     def part(sign):
         volume, each = (sign * roots(x).sum(-1)).relu(), (sign * roots(x)).relu()
@@ -101,6 +109,7 @@ CASES = [
     ),
     Case("TrescaCriterion", "", SHEAR, expected=lambda x: 2 * mohr_coulomb(x, 0)),
     Case("HenckyStrain", "", STRETCH, expected=hencky),
+    Case("HenckyStress", "", STRETCH | STRESS, expected=true_stress),
     Case(
         "NeoHookeanElasticity", "shear_modulus=2 bulk_modulus=20", STRETCH, expected=ogden([2], [2])
     ),
