@@ -31,16 +31,24 @@ find_path(EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool HINTS ${cmeel_folder}
 find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/src/*.cpp)
-add_library(neml2aot SHARED ${sources})
+add_library(runtime OBJECT ${sources})
+set_target_properties(runtime PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(runtime PRIVATE cpp/include)
+target_include_directories(runtime SYSTEM PRIVATE ${NMHIT_INCLUDE} ${JSON_INCLUDE} ${EIGEN_INCLUDE})
+
+function(add_runtime_library name exports)
+  add_library(${name} SHARED $<TARGET_OBJECTS:runtime> ${ARGN})
+  target_link_libraries(${name} PRIVATE ${NMHIT_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/${exports})
+  # nmhit's wheel names this marker of GCC 13's library but never uses it. Left undefined, it would
+  # stop every host from linking with an older library.
+  target_link_options(${name} PRIVATE LINKER:--defsym=_ZSt21ios_base_library_initv=0)
+endfunction()
+
+add_runtime_library(neml2aot cpp/src/exports.map)
 target_include_directories(neml2aot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>
                                            $<INSTALL_INTERFACE:include>)
 target_compile_features(neml2aot INTERFACE cxx_std_17)
-target_include_directories(neml2aot SYSTEM PRIVATE ${NMHIT_INCLUDE} ${JSON_INCLUDE} ${EIGEN_INCLUDE})
-target_link_libraries(neml2aot PRIVATE ${NMHIT_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(neml2aot PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cpp/src/exports.map)
-# nmhit's wheel names this marker of GCC 13's library but never uses it. Left undefined, it would
-# stop every host from linking with an older library.
-target_link_options(neml2aot PRIVATE LINKER:--defsym=_ZSt21ios_base_library_initv=0)
 
 install(TARGETS neml2aot EXPORT neml2aot LIBRARY DESTINATION lib)
 install(DIRECTORY cpp/include/ DESTINATION include)
@@ -53,6 +61,8 @@ install(EXPORT neml2aot NAMESPACE neml2aot:: FILE neml2aotTargets.cmake DESTINAT
 install(FILES cmake/neml2aotConfig.cmake ${PROJECT_BINARY_DIR}/neml2aotConfigVersion.cmake
         DESTINATION lib/cmake/neml2aot)
 install(FILES ${PROJECT_BINARY_DIR}/neml2aot.pc DESTINATION lib/pkgconfig)
+
+include(cmake/compat.cmake)
 
 if(NEML2AOT_TESTS)
   add_subdirectory(cpp/tests)

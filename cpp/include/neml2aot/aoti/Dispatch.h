@@ -25,6 +25,17 @@ public:
         replicas_.try_emplace(worker.device, path, worker.device, this->dtype(), engine, name);
   }
 
+  /// For a model that is loaded already. The scheduler may name only its device.
+  DispatchedModel(Model model, const std::shared_ptr<WorkScheduler>& scheduler)
+      : Model(std::move(model)) {
+    first_device(scheduler);
+    workers_ = scheduler->workers();
+    const at::Device own(core_.property("device"));
+    for (const auto& worker : workers_)
+      if (worker.device != workers_[0].device || worker.device.type() != own.type())
+        detail::refuse(c10::str("the model is on ", own, ", and cannot run on ", worker.device));
+  }
+
   void set_solver_config(const SolverConfig& config) override {
     Model::set_solver_config(config);
     for (auto& [device, replica] : replicas_)

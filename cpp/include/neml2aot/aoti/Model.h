@@ -3,6 +3,8 @@
 
 #include <filesystem>
 
+#include <ATen/Parallel.h>
+
 #include "neml2aot/detail/torch.h"
 
 namespace neml2aot::aoti {
@@ -137,6 +139,8 @@ public:
 
   /// Lets a kernel spread each call over this many threads. By default it starts none.
   void set_num_threads(int threads) noexcept { threads_ = threads; }
+  /// For `set_num_threads`: as many as `at::get_num_threads()` says at each call.
+  static constexpr int torch_threads = -1;
 
 private:
   friend class DispatchedModel;
@@ -159,7 +163,8 @@ private:
 
   Result call(int32_t mode, const TensorMap& inputs, const TensorMap& overrides,
               const TensorMap& seeds = {}) const {
-    Result done = evaluate(mode, inputs, overrides, seeds, threads_);
+    const int threads = threads_ == torch_threads ? at::get_num_threads() : threads_;
+    Result done = evaluate(mode, inputs, overrides, seeds, threads);
     if (!done.failure.empty())
       throw ConvergenceError(done.failure,
                              at::from_blob(done.status.data(), done.batch, at::kInt).eq(0),

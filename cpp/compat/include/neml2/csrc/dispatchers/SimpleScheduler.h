@@ -1,0 +1,26 @@
+// One device, in chunks.
+#pragma once
+
+#include "neml2/csrc/dispatchers/WorkScheduler.h"
+
+namespace neml2::aoti {
+
+class SimpleScheduler : public SyncScheduler {
+public:
+  struct Config {
+    std::string device = "cpu";
+    std::size_t batch_size = 0;
+  };
+
+  explicit SimpleScheduler(const Config& config)
+      : device_(parse_device(config.device)), rows_(config.batch_size) {}
+
+  at::Device device() const override { return device_; }
+  std::size_t batch_size() const override { return rows_; }
+
+private:
+  at::Device device_;
+  std::size_t rows_;
+};
+
+} // namespace neml2::aoti

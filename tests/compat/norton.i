@@ -1,0 +1,7 @@
+[Models]
+  [norton]
+    type = HandMadeNorton
+    drag = 100
+    exponent = 3
+  []
+[]
