@@ -9,6 +9,7 @@ from neml2aot.kernel.return_map import Guess
 from neml2aot.kernel.scalar.differentiate import push_forward
 from neml2aot.kernel.scalar.eliminate import Factors
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
+from neml2aot.kernel.scalar.identities import Identities
 
 # Newton steps on the excess, at each balance in turn. From within a factor of two, the first
 # three reach round-off for all but the mildest flow.
@@ -40,6 +41,17 @@ class Bracket:
         powers = [x for x in g.reachable([self.rate]) if x in chain and g.nodes[x].op == "pow"]
         self.power = g.nodes[powers[0]].args[1] if powers else ONE
         self.is_exponential = any(g.nodes[x].op in ("exp", "sinh", "cosh") for x in chain)
+        self._is_quadratic = self._is_a_square(powers)
+
+    def _is_a_square(self, powers: Sequence[int]) -> bool:
+        """Whether the rate is a multiple of the bracket squared."""
+        g, field = self.g, Identities(self.g)
+        if len(powers) != 1 or self.power != g.const(2):
+            return False
+        base = g.nodes[powers[0]].args[0]
+        (rate,) = g.substituted([self.rate], {powers[0]: g("mul", base, base)})
+        ratios = (g("div", self._rate_at(x, rate), g("mul", x, x)) for x in g.stand_ins(2))
+        return len(set(map(field.value, ratios))) == 1
 
     def _vanishes(self, rate: int) -> bool:
         """By its form, so that it has no slope in anything. A zero exponent is seen at run time."""
@@ -102,6 +114,12 @@ class Bracket:
         flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
         slope = push_forward(g, [self.rate], {self.node: ONE})[0]
         excess, stiffness = (g("select", flows, value, ONE) for value in (excess, stiffness))
+        if self._is_quadratic and count < 2:
+            # The root of a quadratic, in the form that does not cancel.
+            half, load = g.const(0.5), g("mul", stiffness, self._rate_at(ONE, self.rate))
+            root = g("sqrt", g("add", g.const(0.25), g("mul", load, excess)))
+            self._left = g("div", excess, g("add", half, root))
+            return g("select", flows, self._rate_at(self._left, self.rate), ZERO)
         if not count and self.is_exponential:
             x = excess
             for share in _SHARES:

@@ -258,7 +258,8 @@ class _Printer:
             op, args = fused.get(node) or g.nodes[node][:2]
             if op == "pow" and node not in self.as_written:
                 op = "quick_pow"
-            yield f"  const V v{node} = {spelled(op, list(map(operand, args)))};"
+            kind = "Mask" if g.is_mask(node) else "V"
+            yield f"  const {kind} v{node} = {spelled(op, list(map(operand, args)))};"
             for cell in pending.pop(node, ()):
                 yield from store(cell, node)
         for node, cells in pending.items():

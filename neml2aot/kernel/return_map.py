@@ -89,7 +89,10 @@ class ReturnMap:
         g, field = self.g, Identities(self.g)
         (slope,) = push_forward(g, [self.excess], {self.rate: ONE})
         # The root of y is linear if 2 y y'' = y'^2.
-        y = g("div", ONE, self.square)
+        # An epsilon under it is a choice between constants, and does not count.
+        nodes = {x: g.nodes[x] for x in g.reachable([self.square])}
+        guards = [x for x, n in nodes.items() if n.op == "select" and n.args[1] == ZERO]
+        y = g("div", ONE, *g.substituted([self.square], dict.fromkeys(guards, ZERO)))
         (first,) = push_forward(g, [y], {self.rate: ONE})
         second, bend = push_forward(g, [first, slope], {self.rate: ONE})
         defect = g("sub", g("mul", g("add", y, y), second), g("mul", first, first))

@@ -1,14 +1,15 @@
 """Finds algebraic identities by exact evaluation at a random point of a large finite field.
 
 The trace of a deviator is zero, but no local rule can see it, and it would couple the whole system.
-Only sums, products and quotients are interpreted; any other result is an independent unknown.
-Two different rational functions agree by chance with a probability near 1e-15.
+Only sums, products and quotients are interpreted; any other function is unknown, but equal
+arguments give it equal values. Two different functions agree by a chance near 1e-15.
 """
 
 from __future__ import annotations
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 
@@ -22,6 +23,7 @@ class Identities:
     def __init__(self, g: Graph) -> None:
         self.g, self._random = g, random.Random(0)
         self._values: list[int] = []
+        self._unknowns: dict[tuple[str, tuple[int, ...]], int] = defaultdict(self.draw)
 
     def draw(self) -> int:
         return self._random.randrange(1, PRIME)
@@ -44,6 +46,8 @@ class Identities:
                 result = values[args[0]] * pow(values[args[1]], -1, PRIME)
             elif op == "const" and math.isfinite(constant):
                 result = _exact(constant)
+            elif args:
+                result = self._unknowns[op, tuple(values[arg] for arg in args)]
             else:
                 result = self.draw()
             values.append(result % PRIME)

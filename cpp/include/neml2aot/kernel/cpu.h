@@ -12,6 +12,8 @@
 // At -O1 a lambda stays a call, and the sizes that it is given would not be constants.
 #define NEML2AOT_VISITOR __attribute__((always_inline))
 #define NEML2AOT_DEVICE
+// Enough for a tangent of 6 x 6.
+#define NEML2AOT_UNROLL_PORT _Pragma("GCC unroll 36")
 
 #if defined(__AVX512F__)
 #define NEML2AOT_BYTES 64
@@ -41,13 +43,13 @@ extern "C" void neml2aot_run_alone(const Job* job, Outcome* outcome);
 template <class Mode>
 constexpr bool is_usual = Mode::mode == NEML2AOT_FORWARD || Mode::mode == NEML2AOT_JACOBIAN;
 
-/// So few points are quicker one by one than as a pack. Two that flow are already slower.
+/// One point is quicker alone than in a pack. Two that flow are already slower.
 #if defined(NEML2AOT_HAS_LONE) && !defined(NEML2AOT_LONE)
 template <class Mode>
-constexpr int few = is_usual<Mode> ? 1 : 0;
+constexpr bool runs_alone = is_usual<Mode>;
 #else
 template <class Mode>
-constexpr int few = 0;
+constexpr bool runs_alone = false;
 #endif
 
 NEML2AOT_INLINE void report(const Job& job, Outcome& outcome, int64_t point, int32_t code) {
@@ -78,7 +80,8 @@ struct Sorter {
 
   NEML2AOT_INLINE void finish() {
     for (Waiting* points : {&quick, &slow})
-      points->count > few<Mode> ? run_together(*points) : run_alone(*points);
+      if (points->count)
+        runs_alone<Mode> && points->count == 1 ? run_alone(*points) : run_together(*points);
   }
 
   NEML2AOT_COLD void run_together(Waiting& points) {
@@ -91,24 +94,25 @@ struct Sorter {
   }
 
   void run_alone(const Waiting& points) {
-    if constexpr (few<Mode> > 0)
-      for (int i = 0; i < points.count; ++i) {
-        neml2aot_buffer inputs[M::inputs_count + 1];
-        M::inputs([&](auto port) NEML2AOT_VISITOR {
-          inputs[port.index] = {points.numbers(port.cell) + i, port.size, 0, 2 * lanes};
-        });
-        Job one = job;
-        one.begin = points.points[i];
-        one.end = one.begin + 1;
-        one.inputs = inputs;
-        neml2aot_run_alone(&one, &outcome);
-      }
+    if constexpr (runs_alone<Mode>) {
+      neml2aot_buffer inputs[M::inputs_count + 1];
+      M::inputs([&](auto port) NEML2AOT_VISITOR {
+        inputs[port.index] = {points.numbers(port.cell), port.size, 0, 2 * lanes};
+      });
+      Job one = job;
+      one.begin = points.points[0];
+      one.end = one.begin + 1;
+      one.inputs = inputs;
+      neml2aot_run_alone(&one, &outcome);
+    }
   }
 };
 
 template <class M, class Mode>
-NEML2AOT_INLINE void run_packs(const Job& job, Outcome& outcome) {
-  constexpr bool sorts = Mode::chooses && lanes > 1;
+NEML2AOT_SHARED void run_packs(const Job& job, Outcome& outcome) {
+  if (job.status)
+    std::memset(job.status + job.begin, 0, (job.end - job.begin) * sizeof *job.status);
+  constexpr bool sorts = Mode::chooses;
   Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
   [[maybe_unused]] Sorter<M, Mode> sorter{job, outcome, runner};
   for (int64_t first = job.begin; first < job.end; first += runner.points) {
@@ -127,20 +131,36 @@ NEML2AOT_INLINE void run_packs(const Job& job, Outcome& outcome) {
 }
 
 template <class M, class Mode>
-NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
-  if constexpr (few<Mode> > 0)
-    if (job.end - job.begin <= few<Mode>)
-      return neml2aot_run_alone(&job, &outcome);
+NEML2AOT_INLINE void run_point(const Job& job, Outcome& outcome) {
+  Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
+  runner.run(Window{job.begin, 1});
   if (job.status)
-    std::memset(job.status + job.begin, 0, (job.end - job.begin) * sizeof *job.status);
-  if constexpr (lanes > 1 || is_usual<Mode>)
+    job.status[job.begin] = 0;
+  if (any(nonzero(runner.status)))
+    report(job, outcome, job.begin, int32_t(lane(runner.status, 0)));
+}
+
+template <class M, class Mode>
+NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
+  if constexpr (lanes == 1) {
+    if constexpr (is_usual<Mode>)
+      run_point<M, Mode>(job, outcome);
+  } else if constexpr (runs_alone<Mode>) {
+    job.end - job.begin == 1 ? neml2aot_run_alone(&job, &outcome)
+                             : run_packs<M, Mode>(job, outcome);
+  } else {
     run_packs<M, Mode>(job, outcome);
+  }
 }
 
 template <class M, class... Modes>
 constexpr Kernel make_kernel() {
-  const auto run = [](const Job* job, Outcome* outcome) -> const char* {
+  const auto run = [](const Job* job, Outcome* outcome) NEML2AOT_VISITOR -> const char* {
     ((job->mode == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
+#ifdef __AVX__
+    // At -O1 g++ leaves this out, and a caller built without AVX then stalls for 100 ns.
+    __builtin_ia32_vzeroupper();
+#endif
     return nullptr;
   };
   // The points that wait take four more workspaces, of which they touch only the inputs.

@@ -42,12 +42,13 @@ struct Tile {
   }
 };
 
-NEML2AOT_INLINE V taint_of(const V* from, int count) {
-  V taint = 0;
-  for (int i = 0; i < count; ++i)
-    taint += from[i] * 0;
-  return taint;
-}
+/// Notes whether a number was not finite.
+struct Taint {
+  V sum = 0;
+
+  NEML2AOT_INLINE V passed(V x) { return sum += x * 0, x; }
+  NEML2AOT_INLINE Mask mask() const { return sum != 0; }
+};
 
 /// Moves numbers between the caller's buffers and a thread, by way of the warp's tile, so that
 /// neighbouring threads touch neighbouring addresses. Every thread of a warp must make each call.
@@ -59,31 +60,26 @@ struct Window {
 
   NEML2AOT_INLINE int64_t point(int) const { return first; }
 
-  /// Returns zero if the numbers are all finite, and NaN otherwise.
-  NEML2AOT_SHARED V load(neml2aot_buffer from, V* to, int size) const {
+  NEML2AOT_SHARED void load(neml2aot_buffer from, V* to, int size, Taint& taint) const {
     const Real* own = Tile::of_warp().rows[first - warp_first];
-    V taint = 0;
     for (int start = 0; start < size; start += Tile::width) {
       const int width = size - start < Tile::width ? size - start : Tile::width;
       pair_up(from, warp_count, start, width, [](Real& outer, Real& tiled) { tiled = outer; });
       for (int c = 0; c < width; ++c)
-        taint += (to[start + c] = own[c]) * 0;
+        to[start + c] = taint.passed(own[c]);
     }
-    return taint;
   }
 
   /// Component (row, column) is from[row + column * column_stride].
   NEML2AOT_SHARED void store(neml2aot_buffer to, const V* from, int rows, int columns,
-                             int column_stride) const {
-    if (to.point_stride == 0 && warp_first > 0)
-      return;
+                             int column_stride, Taint& taint) const {
     Real* own = Tile::of_warp().rows[threadIdx.x % warp_size];
-    const int size = rows * columns, points = to.point_stride ? warp_count : 1;
+    const int size = rows * columns, points = to.point_stride ? warp_count : !warp_first;
     for (int start = 0; start < size; start += Tile::width) {
       const int width = size - start < Tile::width ? size - start : Tile::width;
       __syncwarp(); // a neighbour may still be reading what the last load left here
       for (int c = 0; c < width; ++c)
-        own[c] = from[(start + c) / columns + (start + c) % columns * column_stride];
+        own[c] = taint.passed(from[(start + c) / columns + (start + c) % columns * column_stride]);
       pair_up(to, points, start, width, [](Real& outer, Real& tiled) { outer = tiled; });
     }
   }

@@ -4,7 +4,7 @@
 
 namespace neml2aot::detail {
 
-NEML2AOT_INLINE void exchange(V* a, V* b, int count, const V& mask) {
+NEML2AOT_INLINE void exchange(V* a, V* b, int count, const Mask& mask) {
   if (!any(mask))
     return;
   for (int i = 0; i < count; ++i) {
@@ -29,7 +29,7 @@ NEML2AOT_COLD inline void factor_in_place(int n, V* a) {
     V largest = abs(a[j * n + j]);
     pivots[j] = splat(j);
     for (int i = j + 1; i < n; ++i) {
-      const V better = less(largest, abs(a[i * n + j]));
+      const Mask better = less(largest, abs(a[i * n + j]));
       largest = select(better, abs(a[i * n + j]), largest);
       pivots[j] = select(better, splat(i), pivots[j]);
     }
@@ -58,7 +58,7 @@ NEML2AOT_COLD void dense_factor(int n, V* a, V* unit, const V* column, bool tran
 }
 
 /// x = -inverse(A) y, in the lanes of the mask.
-NEML2AOT_COLD inline void dense_solve(int n, const V* a, V* y, V* x, const V& mask) {
+NEML2AOT_COLD inline void dense_solve(int n, const V* a, V* y, V* x, const Mask& mask) {
   const V *pivots = a + n * n, *scales = pivots + n;
   for (int i = 0; i < n; ++i)
     y[i] = -y[i] * scales[i];

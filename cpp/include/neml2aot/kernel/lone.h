@@ -1,6 +1,8 @@
 // The value type and the window of a CPU kernel that takes one point at a time.
 #pragma once
 
+#include <cstring>
+
 #include "neml2aot/kernel/scalar.h"
 #ifdef NEML2AOT_MVEC_PREFIX
 #include "neml2aot/kernel/libmvec.h"
@@ -8,20 +10,53 @@
 
 namespace neml2aot::detail {
 
-/// Zero if the numbers are all finite. If their sum is, they are; two sums keep the chain short.
-NEML2AOT_INLINE V taint_of(const V* from, int count) {
-  V even = count % 2 ? from[count - 1] : 0, odd = 0;
-  NEML2AOT_UNROLL
-  for (int i = 0; i + 1 < count; i += 2)
-    even += from[i], odd += from[i + 1];
-  V taint = (even + odd) * 0;
-  if (__builtin_expect(taint != 0, false)) {
-    taint = 0;
-    for (int i = 0; i < count; ++i)
-      taint += from[i] * 0;
+/// Copies numbers, several at a time, and notes whether all were finite.
+class Taint {
+public:
+  NEML2AOT_INLINE void copy(const Real* from, Real* to, int size) {
+    NEML2AOT_UNROLL_PORT
+    for (int c = 0; c < size && size >= width; c += width) {
+      // The last run overlaps the one before.
+      const int at = c + width < size ? c : size - width;
+      Run run;
+      std::memcpy(&run, from + at, sizeof run);
+      std::memcpy(to + at, &run, sizeof run);
+      runs_ |= Bits(run - run);
+    }
+    NEML2AOT_UNROLL
+    for (int c = 0; c < size && size < width; ++c)
+      single_ = fmadd(to[c] = from[c], 0, single_);
   }
-  return taint;
-}
+
+  NEML2AOT_INLINE void copy(const Real* from, int64_t step, Real* to, int64_t to_step, int size) {
+    if (__builtin_expect(size == 1 || (step == 1 && to_step == 1), true))
+      return copy(from, to, size);
+    for (int c = 0; c < size; ++c)
+      single_ = fmadd(to[c * to_step] = from[c * step], 0, single_);
+  }
+
+  NEML2AOT_INLINE void add(const Real* from, int step, int size) {
+    for (int c = 0; c < size; ++c)
+      single_ = fmadd(from[c * step], 0, single_);
+  }
+
+  NEML2AOT_INLINE Mask mask() const {
+#ifdef __AVX2__
+    // The header of intrinsics would take longer to parse than the kernel.
+    return !__builtin_ia32_ptestz256(runs_, runs_) || single_ != 0;
+#else
+    return (runs_[0] | runs_[1]) || single_ != 0;
+#endif
+  }
+
+private:
+  static constexpr int bytes = NEML2AOT_BYTES < 32 ? 16 : 32, width = bytes / sizeof(Real);
+  typedef Real Run __attribute__((vector_size(bytes)));
+  typedef long long Bits __attribute__((vector_size(bytes)));
+
+  Bits runs_{};
+  Real single_ = 0;
+};
 
 struct Window {
   int64_t first;
@@ -29,26 +64,20 @@ struct Window {
 
   NEML2AOT_INLINE int64_t point(int) const { return first; }
 
-  NEML2AOT_INLINE V load(const neml2aot_buffer& from, V* to, int size) const {
+  NEML2AOT_INLINE void load(const neml2aot_buffer& from, V* to, int size, Taint& taint) const {
     const Real* data = static_cast<const Real*>(from.data) + first * from.point_stride;
-    const int64_t stride = from.component_stride;
-    NEML2AOT_UNROLL
-    for (int c = 0; c < size; ++c)
-      to[c] = data[c * stride];
-    return taint_of(to, size);
+    taint.copy(data, from.component_stride, to, 1, size);
   }
 
   NEML2AOT_INLINE void store(const neml2aot_buffer& to, const V* from, int rows, int columns,
-                             int column_stride) const {
-    if (to.point_stride == 0 && first > 0)
-      return;
+                             int column_stride, Taint& taint) const {
     Real* data = static_cast<Real*>(to.data) + first * to.point_stride;
     const int64_t stride = to.component_stride;
-    for (int row = 0; row < rows; ++row) {
-      NEML2AOT_UNROLL
-      for (int column = 0; column < columns; ++column, data += stride)
-        *data = from[row + column * column_stride];
-    }
+    for (int row = 0; row < rows; ++row)
+      if (__builtin_expect(to.point_stride || !first, true))
+        taint.copy(from + row, column_stride, data + row * columns * stride, stride, columns);
+      else
+        taint.add(from + row, column_stride, columns);
   }
 };
 

@@ -46,14 +46,14 @@ NEML2AOT_INLINE V scaled(V rest, V shifted) {
   return fmadd(scale, rest, scale);
 }
 
-NEML2AOT_RARE NEML2AOT_COLD inline V with_library_exp(V found, V is_ordinary, V x) {
+NEML2AOT_RARE NEML2AOT_COLD inline V with_library_exp(V found, Mask is_ordinary, V x) {
   for (int i = 0; i < lanes; ++i)
     if (lane(is_ordinary, i) == 0)
       set_lane(found, i, std::exp(lane(x, i)));
   return found;
 }
 
-NEML2AOT_RARE NEML2AOT_COLD inline V with_library_pow(V found, V is_ordinary, V x, V n) {
+NEML2AOT_RARE NEML2AOT_COLD inline V with_library_pow(V found, Mask is_ordinary, V x, V n) {
   for (int i = 0; i < lanes; ++i)
     if (lane(is_ordinary, i) == 0)
       set_lane(found, i, std::pow(lane(x, i), lane(n, i)));
@@ -66,7 +66,7 @@ NEML2AOT_INLINE V quick_exp(V x) {
   // The head is exact, so it joins last.
   const V head = fnmadd(k, splat(ln2), x), tail = k * splat(-ln2_rest);
   const V found = scaled(head + exp_bend(fmadd(k, splat(-ln2_rest), head), tail), shifted);
-  const V is_ordinary = less(abs(x), splat(700));
+  const Mask is_ordinary = less(abs(x), splat(700));
   return any(invert(is_ordinary)) ? with_library_exp(found, is_ordinary, x) : found;
 }
 
@@ -88,10 +88,10 @@ NEML2AOT_INLINE V quick_pow(V x, V n) {
   const V y = fmadd(ns, factor, n * e), shifted = y + splat(rounder);
   const V r = fmadd(ns, factor, fmsub(n, e, shifted - splat(rounder))) * splat(ln2);
   // Unloaded points have many zero bases.
-  const V vanishes = both(equal(x, splat(0)), less(splat(0), n));
+  const Mask vanishes = both(equal(x, splat(0)), less(splat(0), n));
   const V found = select(vanishes, splat(0), scaled(exp_bend(r, r), shifted));
-  const V is_normal = both(less(splat(1e-307), x), less(x, splat(1e307)));
-  const V is_ordinary = either(vanishes, both(is_normal, less(abs(y), splat(1000))));
+  const Mask is_normal = both(less(splat(1e-307), x), less(x, splat(1e307)));
+  const Mask is_ordinary = either(vanishes, both(is_normal, less(abs(y), splat(1000))));
   return any(invert(is_ordinary)) ? with_library_pow(found, is_ordinary, x, n) : found;
 }
 

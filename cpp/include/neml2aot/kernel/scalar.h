@@ -1,4 +1,4 @@
-// The value type of a CUDA kernel, and of a lone point on a CPU: one number. A mask is 0 or 1.
+// The value type of a CUDA kernel, and of a lone point on a CPU: one number.
 #pragma once
 
 #include <cmath>
@@ -10,6 +10,7 @@ namespace neml2aot::detail {
 
 using Real = NEML2AOT_REAL;
 using V = Real;
+using Mask = bool;
 
 constexpr int lanes = 1;
 
@@ -24,16 +25,16 @@ NEML2AOT_INLINE V splat(double x) { return V(x); }
 NEML2AOT_INLINE Real lane(V v, int) { return v; }
 NEML2AOT_INLINE void set_lane(V& v, int, Real x) { v = x; }
 
-NEML2AOT_INLINE bool any(V mask) { return mask != 0; }
-NEML2AOT_INLINE V less(V a, V b) { return a < b; }
-NEML2AOT_INLINE V less_equal(V a, V b) { return a <= b; }
-NEML2AOT_INLINE V equal(V a, V b) { return a == b; }
-NEML2AOT_INLINE V both(V a, V b) { return any(a) && any(b); }
-NEML2AOT_INLINE V either(V a, V b) { return any(a) || any(b); }
-NEML2AOT_INLINE V except(V a, V b) { return any(a) && !any(b); }
-NEML2AOT_INLINE V invert(V a) { return !any(a); }
-NEML2AOT_INLINE V select(V mask, V a, V b) { return any(mask) ? a : b; }
-NEML2AOT_INLINE V is_finite(V a) { return a * 0 == 0; }
+NEML2AOT_INLINE bool any(Mask mask) { return mask; }
+NEML2AOT_INLINE Mask less(V a, V b) { return a < b; }
+NEML2AOT_INLINE Mask less_equal(V a, V b) { return a <= b; }
+NEML2AOT_INLINE Mask equal(V a, V b) { return a == b; }
+NEML2AOT_INLINE Mask both(Mask a, Mask b) { return a && b; }
+NEML2AOT_INLINE Mask either(Mask a, Mask b) { return a || b; }
+NEML2AOT_INLINE Mask except(Mask a, Mask b) { return a && !b; }
+NEML2AOT_INLINE Mask invert(Mask a) { return !a; }
+NEML2AOT_INLINE V select(Mask mask, V a, V b) { return mask ? a : b; }
+NEML2AOT_INLINE Mask is_finite(V a) { return a * 0 == 0; }
 #if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
 NEML2AOT_INLINE V fmadd(V a, V b, V c) { return std::fma(a, b, c); }
 #else

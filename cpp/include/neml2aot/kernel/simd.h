@@ -35,6 +35,8 @@ typedef Real V __attribute__((vector_size(NEML2AOT_BYTES)));
 typedef Integer Bits __attribute__((vector_size(NEML2AOT_BYTES)));
 typedef uint64_t Word __attribute__((vector_size(NEML2AOT_BYTES)));
 
+using Mask = V;
+
 constexpr int lanes = NEML2AOT_BYTES / sizeof(Real);
 
 NEML2AOT_INLINE V less(V a, V b) { return V(a < b); }

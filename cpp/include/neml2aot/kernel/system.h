@@ -10,7 +10,7 @@
 
 namespace neml2aot::detail {
 
-NEML2AOT_INLINE V nonzero(const V& flag) { return invert(equal(flag, splat(0))); }
+NEML2AOT_INLINE Mask nonzero(const V& flag) { return invert(equal(flag, splat(0))); }
 
 /// The state of one pack of points on its way through the segments.
 struct Pack {
@@ -19,14 +19,14 @@ struct Pack {
   const Job* job;
   V status;
 
-  NEML2AOT_INLINE V healthy() const { return equal(status, splat(0)); }
-  NEML2AOT_INLINE void fail(const V& mask, const V& code) {
+  NEML2AOT_INLINE Mask healthy() const { return equal(status, splat(0)); }
+  NEML2AOT_INLINE void fail(const Mask& mask, const V& code) {
     status = select(both(mask, healthy()), code, status);
   }
   /// Chooses a way for the pack. The points of the other kind get a status of -1 if they are
   /// quick, or -2. A quick pack costs so little that it is worth taking for a few of them.
-  NEML2AOT_INLINE bool is_quick(const V& holds) {
-    const V quick = both(healthy(), holds), slow = except(healthy(), holds);
+  NEML2AOT_INLINE bool is_quick(const Mask& holds) {
+    const Mask quick = both(healthy(), holds), slow = except(healthy(), holds);
     if (!any(slow) || !any(quick))
       return !any(slow);
     int count = 0;
@@ -46,46 +46,46 @@ struct Pack {
 template <class S>
 struct System {
   using Value = V;
-  using Mask = V;
+  using Mask = detail::Mask;
   Pack& pack;
 
   NEML2AOT_INLINE V constant(double x) const { return splat(x); }
   NEML2AOT_INLINE V answer() const { return pack.w[S::answer]; }
-  NEML2AOT_INLINE Pack& at(const V& mask) const {
+  NEML2AOT_INLINE Pack& at(const Mask& mask) const {
     pack.w[S::mask] = select(mask, splat(1), splat(0));
     return pack;
   }
 
   NEML2AOT_INLINE V reference() const { return pack.w[S::reference]; }
-  NEML2AOT_INLINE V residual(const V&) {
+  NEML2AOT_INLINE V residual(const Mask&) {
     S::on_residual(pack);
     return answer();
   }
-  NEML2AOT_INLINE V switch_branches([[maybe_unused]] const V& mask) {
+  NEML2AOT_INLINE Mask switch_branches([[maybe_unused]] const Mask& mask) {
     if constexpr (S::switches) {
       S::on_switch(at(mask));
       return nonzero(answer());
     }
     return nonzero(splat(0));
   }
-  NEML2AOT_INLINE void step(const V& mask) { S::on_step(at(mask)); }
-  NEML2AOT_INLINE V is_small(double tolerance) {
+  NEML2AOT_INLINE void step(const Mask& mask) { S::on_step(at(mask)); }
+  NEML2AOT_INLINE Mask is_small(double tolerance) {
     pack.w[S::tolerance] = splat(tolerance);
     S::on_judge(pack);
     return equal(answer(), splat(0));
   }
-  NEML2AOT_INLINE void advance(const V& mask) { S::on_advance(at(mask)); }
-  NEML2AOT_INLINE void finish(const V& mask) { S::on_finish(at(mask)); }
+  NEML2AOT_INLINE void advance(const Mask& mask) { S::on_advance(at(mask)); }
+  NEML2AOT_INLINE void finish(const Mask& mask) { S::on_finish(at(mask)); }
 
-  NEML2AOT_INLINE V bound(const V&) {
+  NEML2AOT_INLINE V bound(const Mask&) {
     S::on_bound(pack);
     return answer();
   }
-  NEML2AOT_INLINE void cap(const V& ceiling, const V& mask) {
+  NEML2AOT_INLINE void cap(const V& ceiling, const Mask& mask) {
     pack.w[S::alpha] = ceiling;
     S::on_cap(at(mask));
   }
-  NEML2AOT_INLINE V denoise(const V& mask) {
+  NEML2AOT_INLINE V denoise(const Mask& mask) {
     S::on_denoise(at(mask));
     return answer();
   }
@@ -97,24 +97,24 @@ struct System {
     S::on_alignment(pack);
     return answer();
   }
-  NEML2AOT_INLINE void snap(double tolerance, const V& mask) {
+  NEML2AOT_INLINE void snap(double tolerance, const Mask& mask) {
     pack.w[S::tolerance] = splat(tolerance);
     S::on_snap(at(mask));
   }
-  NEML2AOT_INLINE void move(const V& alpha, const V& mask) {
+  NEML2AOT_INLINE void move(const V& alpha, const Mask& mask) {
     pack.w[S::alpha] = alpha;
     S::on_move(at(mask));
   }
-  NEML2AOT_INLINE void exchange(const V& mask) { S::on_exchange(at(mask)); }
-  NEML2AOT_INLINE void stay(const V& mask) { S::on_stay(at(mask)); }
+  NEML2AOT_INLINE void exchange(const Mask& mask) { S::on_exchange(at(mask)); }
+  NEML2AOT_INLINE void stay(const Mask& mask) { S::on_stay(at(mask)); }
 
   NEML2AOT_INLINE void stage(const V& start, const V& end) {
     pack.w[S::start] = start;
     pack.w[S::end] = end;
     S::on_stage(pack);
   }
-  NEML2AOT_INLINE void accept(const V& mask) { S::on_accept(at(mask)); }
-  NEML2AOT_INLINE void restart(const V& mask) { S::on_restart(at(mask)); }
+  NEML2AOT_INLINE void accept(const Mask& mask) { S::on_accept(at(mask)); }
+  NEML2AOT_INLINE void restart(const Mask& mask) { S::on_restart(at(mask)); }
 };
 
 template <class S>

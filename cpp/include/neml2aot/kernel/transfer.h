@@ -34,14 +34,14 @@ template <class M, class Mode>
 struct PackRunner : Pack {
   static constexpr int points = lanes;
 
-  V parameter_taint;
+  Taint parameter_taint;
   bool parameters_vary = false;
 
   NEML2AOT_INLINE PackRunner(const Job& job, V* w)
       : Pack{w, w + M::cells, Mode::directions, M::record, &job, splat(0)} {
     M::parameters(
         [&](auto port) { parameters_vary |= job.parameters[port.index].point_stride != 0; });
-    parameter_taint = load_parameters(Window{0, 1}, true);
+    load_parameters(Window{0, 1}, true, parameter_taint);
     if constexpr (!Mode::takes_seeds) {
       // Direction k is the k-th unit vector.
       for (int k = 0; k < Mode::directions; ++k) {
@@ -60,57 +60,53 @@ struct PackRunner : Pack {
   }
 
   template <class W>
-  NEML2AOT_INLINE V load_parameters(const W& window, bool is_shared) {
-    V taint = splat(0);
-    M::parameters([&](auto port) {
+  NEML2AOT_INLINE void load_parameters(const W& window, bool is_shared, Taint& taint) {
+    M::parameters([&](auto port) NEML2AOT_VISITOR {
       if (const neml2aot_buffer& from = job->parameters[port.index];
           !from.point_stride == is_shared)
-        taint = taint + window.load(from, cells(port), port.size);
+        window.load(from, cells(port), port.size, taint);
     });
     if (is_shared != parameters_vary)
       M::prepare(w);
-    return taint;
   }
 
   /// Leaves each lane's `status`.
   template <class W>
   NEML2AOT_INLINE void run(const W& window) {
-    V taint = parameter_taint;
+    Taint taint = parameter_taint;
     if (parameters_vary)
-      taint = taint + load_parameters(window, false);
+      load_parameters(window, false, taint);
     M::inputs([&](auto port) NEML2AOT_VISITOR {
-      taint = taint + window.load(job->inputs[port.index], cells(port), port.size);
+      window.load(job->inputs[port.index], cells(port), port.size, taint);
     });
     if constexpr (Mode::takes_seeds)
-      Mode::seeds([&](auto port) {
+      Mode::seeds([&](auto port) NEML2AOT_VISITOR {
         if (job->seeds[port.index].data)
-          taint = taint + window.load(job->seeds[port.index], cells(port), port.size);
+          window.load(job->seeds[port.index], cells(port), port.size, taint);
         else
           for (int c = 0; c < port.size; ++c)
             cells(port)[c] = splat(0);
       });
     // Branches, since the processor runs ahead of those, but waits for a chain of masks.
     status = splat(0);
-    if (__builtin_expect(any(nonzero(taint)), false))
-      fail(nonzero(taint), splat(NEML2AOT_INPUT_NOT_FINITE));
+    if (__builtin_expect(any(taint.mask()), false))
+      fail(taint.mask(), splat(NEML2AOT_INPUT_NOT_FINITE));
 
     Mode::run(static_cast<Pack&>(*this));
 
-    taint = splat(0);
+    taint = {};
     const auto store = [&](const neml2aot_buffer& to, auto port) NEML2AOT_VISITOR {
       if (!to.data)
         return;
-      for (int k = 0; k < port.columns; ++k)
-        taint = taint + taint_of(cells(port) + k * M::record, port.size);
       if constexpr (decltype(port)::columns == 1)
-        window.store(to, cells(port), 1, port.size, 1);
+        window.store(to, cells(port), 1, port.size, 1, taint);
       else
-        window.store(to, cells(port), port.size, port.columns, M::record);
+        window.store(to, cells(port), port.size, port.columns, M::record, taint);
     };
     M::outputs([&](auto port) NEML2AOT_VISITOR { store(job->outputs[port.index], port); });
     Mode::results([&](auto port) NEML2AOT_VISITOR { store(job->results[port.index], port); });
-    if (__builtin_expect(any(nonzero(taint)), false))
-      fail(nonzero(taint), splat(NEML2AOT_RESULT_NOT_FINITE));
+    if (__builtin_expect(any(taint.mask()), false))
+      fail(taint.mask(), splat(NEML2AOT_RESULT_NOT_FINITE));
     if (any(nonzero(status)))
       for (int i = 0; i < window.count; ++i)
         if (lane(status, i) > 0)

@@ -1,11 +1,12 @@
 // Between a point's components side by side in memory, and a lane of each value.
 #pragma once
 
-#include <cstring>
-
 #include "neml2aot/kernel/shuffle.h"
 
 namespace neml2aot::detail {
+
+/// A value at any address. `memcpy` would move it in halves, and the next load of it would stall.
+typedef Real Loose __attribute__((vector_size(sizeof(V)), aligned(sizeof(Real)), may_alias));
 
 template <size_t... I>
 NEML2AOT_INLINE V gather(const Real* from, const int64_t* offsets, std::index_sequence<I...>) {
@@ -81,8 +82,19 @@ NEML2AOT_INLINE int load_many(const Real* from, int64_t stride, V* to, int size)
 }
 
 NEML2AOT_INLINE int store_many(Real* to, int64_t stride, const V* from, int size, int step) {
-  NEML2AOT_UNROLL
-  for (int c = 0; c + 1 < size; c += 2) {
+  // Stores are the scarcest, so four components share one where they can.
+  NEML2AOT_UNROLL_PORT
+  for (int c = 0; c + 3 < size; c += 4) {
+    NEML2AOT_UNROLL
+    for (int i = 0; i < lanes; i += 2) {
+      const Real* at = reinterpret_cast<const Real*>(from + c * step) + i;
+      const V even = _mm256_loadu2_m128d(at + 2 * step * lanes, at);
+      const V odd = _mm256_loadu2_m128d(at + 3 * step * lanes, at + step * lanes);
+      *reinterpret_cast<Loose*>(to + i * stride + c) = _mm256_unpacklo_pd(even, odd);
+      *reinterpret_cast<Loose*>(to + (i + 1) * stride + c) = _mm256_unpackhi_pd(even, odd);
+    }
+  }
+  if (const int c = size & ~3; c + 1 < size) {
     const V a = from[c * step], b = from[(c + 1) * step];
     Real* at = to + c;
     _mm256_storeu2_m128d(at + 2 * stride, at, _mm256_unpacklo_pd(a, b));
@@ -99,7 +111,7 @@ NEML2AOT_INLINE void load_dense(const Real* from, int64_t stride, V* to, int siz
   if (load_whole(from, stride, to, size))
     return;
   if (size == 1 && stride == 1) {
-    std::memcpy(to, from, sizeof(V));
+    *to = *reinterpret_cast<const Loose*>(from);
     return;
   }
   int64_t offsets[lanes];
@@ -115,7 +127,7 @@ NEML2AOT_INLINE void store_dense(Real* to, int64_t stride, const V* from, int ro
   if (store_whole(to, stride, from, rows, columns, column_stride))
     return;
   if (rows * columns == 1 && stride == 1) {
-    std::memcpy(to, from, sizeof(V));
+    *reinterpret_cast<Loose*>(to) = *from;
     return;
   }
   for (int row = 0; row < rows; ++row, to += columns)

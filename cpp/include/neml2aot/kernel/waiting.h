@@ -68,14 +68,20 @@ struct Waiting {
     NEML2AOT_INLINE int64_t point(int i) const { return all.points[i]; }
 
     /// They were found finite when they were first loaded.
-    NEML2AOT_INLINE V load(const neml2aot_buffer&, V* to, int size) const {
+    NEML2AOT_INLINE void load(const neml2aot_buffer&, V* to, int size, Taint&) const {
       for (int c = 0; c < size; ++c)
         to[c] = all.copies[2 * (to - all.w + c)];
-      return splat(0);
     }
 
-    NEML2AOT_COLD void store(const neml2aot_buffer& to, const V* from, int rows, int columns,
-                             int column_stride) const {
+    NEML2AOT_INLINE void store(const neml2aot_buffer& to, const V* from, int rows, int columns,
+                               int column_stride, Taint& taint) const {
+      for (int row = 0; row < rows; ++row)
+        taint.add(from + row, column_stride, columns);
+      scatter(to, from, rows, columns, column_stride);
+    }
+
+    NEML2AOT_COLD void scatter(const neml2aot_buffer& to, const V* from, int rows, int columns,
+                               int column_stride) const {
       const int64_t stride = to.component_stride;
       for (int i = 0; i < count; ++i) {
         Real* data = static_cast<Real*>(to.data) + point(i) * to.point_stride;

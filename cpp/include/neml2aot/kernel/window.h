@@ -5,14 +5,22 @@
 
 namespace neml2aot::detail {
 
-/// Zero in the lanes whose numbers are all finite. An `or` keeps the chain shorter than a sum.
-NEML2AOT_INLINE V taint_of(const V* from, int count) {
-  V taint = splat(0);
-  NEML2AOT_UNROLL
-  for (int i = 0; i < count; ++i)
-    taint = either(taint, from[i] - from[i]);
-  return taint;
-}
+/// Notes the lanes in which a number was not finite. Four sums in turn keep the chain short.
+class Taint {
+public:
+  NEML2AOT_INLINE void add(const V* from, int step, int size) {
+    NEML2AOT_UNROLL_PORT
+    for (int c = 0; c < size; ++c) {
+      const V next = fmadd(from[c * step], V{}, a_);
+      a_ = b_, b_ = c_, c_ = d_, d_ = next;
+    }
+  }
+
+  NEML2AOT_INLINE Mask mask() const { return invert(equal((a_ + b_) + (c_ + d_), V{})); }
+
+private:
+  V a_{}, b_{}, c_{}, d_{};
+};
 
 /// A window on the points [first, first + count). Spare lanes repeat the last point.
 struct Window {
@@ -21,14 +29,13 @@ struct Window {
 
   NEML2AOT_INLINE int64_t point(int i) const { return first + i; }
 
-  /// Returns the taint of what it loaded.
-  NEML2AOT_INLINE V load(const neml2aot_buffer& from, V* to, int size) const {
+  NEML2AOT_INLINE void load(const neml2aot_buffer& from, V* to, int size, Taint& taint) const {
     const Real* data = static_cast<const Real*>(from.data) + first * from.point_stride;
     if (count == lanes && (from.component_stride == 1 || size == 1))
       load_dense(data, from.point_stride, to, size);
     else
       load_strided(data, from, to, size);
-    return taint_of(to, size);
+    taint.add(to, 1, size);
   }
 
   NEML2AOT_COLD void load_strided(const Real* data, const neml2aot_buffer& from, V* to,
@@ -42,7 +49,9 @@ struct Window {
 
   /// Component (row, column) is from[row + column * column_stride].
   NEML2AOT_INLINE void store(const neml2aot_buffer& to, const V* from, int rows, int columns,
-                             int column_stride) const {
+                             int column_stride, Taint& taint) const {
+    for (int row = 0; row < rows; ++row)
+      taint.add(from + row, column_stride, columns);
     if (to.point_stride == 0 && first > 0)
       return;
     Real* data = static_cast<Real*>(to.data) + first * to.point_stride;
