@@ -25,7 +25,7 @@ public:
 
 /// `files` holds the checked bytes of the build's files.
 std::unique_ptr<Engine> make_kernel_engine(const Build& build, const std::string& device,
-                                           const std::vector<std::string>& files);
+                                           const std::vector<std::string>& files, int file = 0);
 std::unique_ptr<Engine> make_graph_engine(const Metadata& metadata, const Build& build,
                                           const std::vector<std::string>& files,
                                           const neml2aot_executor& executor);

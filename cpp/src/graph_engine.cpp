@@ -75,14 +75,17 @@ private:
   int64_t points_, depth_;
 };
 
+/// By their files' indices.
+using Kernels = std::map<int, std::unique_ptr<Engine>>;
+
 template <class Real>
 class Chunk {
 public:
   using T = Table<Real>;
 
-  Chunk(const Metadata& metadata, const Graphs<Real>& run, const detail::Job& job,
-        const Directions& directions)
-      : metadata_(metadata), schedule_(*metadata.schedule), run_(run), job_(job),
+  Chunk(const Metadata& metadata, const Graphs<Real>& run, const Kernels& kernels,
+        const detail::Job& job, const Directions& directions)
+      : metadata_(metadata), schedule_(run.schedule), run_(run), kernels_(kernels), job_(job),
         directions_(directions), points_(job.end - job.begin), values_(schedule_, points_, 1),
         tangents_(schedule_, points_, directions.count), status_(0.0, points_) {}
 
@@ -92,6 +95,8 @@ public:
     for (const Step& step : schedule_.steps)
       if (step.kind == Step::implicit)
         solve(step);
+      else if (step.kind == Step::kernel)
+        kernel(step);
       else
         forward(step);
     // The second round overwrites the points that the first found wanting.
@@ -143,6 +148,54 @@ private:
         const int64_t width = tangents_.width(step.tangent_writes);
         tangents_.unpack(step.tangent_writes, run_(step.tangent, {&x, &dx}, width));
       }
+    }
+  }
+
+  std::vector<neml2aot_buffer> buffers(const Slots& slots) {
+    std::vector<neml2aot_buffer> found;
+    for (const int slot : slots)
+      found.push_back(per_point(values_[slot][0], values_[slot].width));
+    return found;
+  }
+
+  void kernel(const Step& step) {
+    // Or its solve would replace the residuals that explain a failure.
+    if (status_.min() != 0)
+      return;
+    const auto& blocks = step.blocks[job_.mode == NEML2AOT_PARAM_JACOBIAN];
+    std::vector<T> matrices(blocks.size());
+    std::vector<neml2aot_buffer> results(blocks.size());
+    int32_t mode = NEML2AOT_FORWARD;
+    for (size_t k = 0; k < blocks.size(); ++k)
+      if (job_.mode != NEML2AOT_FORWARD && blocks[k]) {
+        matrices[k] =
+            T(points_, values_.width({blocks[k]->output}) * values_.width({blocks[k]->wrt}));
+        results[k] = per_point(matrices[k][0], matrices[k].width);
+        mode = NEML2AOT_JACOBIAN;
+      }
+    const auto inputs = buffers(step.reads), outputs = buffers(step.writes);
+    std::vector<int32_t> codes(points_);
+    kernels_.at(step.graph)
+        ->run({mode, 0, points_, inputs.data(), nullptr, outputs.data(), nullptr, results.data(),
+               codes.data(), job_.solvers + step.segment, job_.history, nullptr, nullptr});
+    // What it takes for an input is a result of an earlier segment.
+    for (int64_t i = 0; i < points_; ++i)
+      if (codes[i] && status_[i] == 0)
+        status_[i] = codes[i] >= NEML2AOT_RESULT_NOT_FINITE ? int(NEML2AOT_RESULT_NOT_FINITE)
+                                                            : codes[i] + 256 * step.segment;
+    for (size_t k = 0; k < blocks.size(); ++k)
+      if (results[k].data)
+        chain(matrices[k], tangents_[blocks[k]->wrt], tangents_[blocks[k]->output]);
+  }
+
+  /// Adds the matrix of each point times its tangents `dx` to `dy`.
+  void chain(const T& matrices, const T& dx, T& dy) const {
+    for (int64_t row = 0; row < dx.rows; ++row) {
+      const Real* matrix = matrices[row / directions_.count];
+      for (int64_t j = 0; j < dx.width; ++j)
+        if (const Real along = dx[row][j]; along != 0)
+          for (int64_t i = 0; i < dy.width; ++i)
+            dy[row][i] += matrix[i * dx.width + j] * along;
     }
   }
 
@@ -244,6 +297,7 @@ private:
   const Metadata& metadata_;
   const Schedule& schedule_;
   const Graphs<Real>& run_;
+  const Kernels& kernels_;
   const detail::Job& job_;
   const Directions& directions_;
   int64_t points_;
@@ -254,9 +308,10 @@ private:
 template <class Real>
 class GraphEngine : public Engine {
 public:
-  GraphEngine(const Metadata& metadata, const Build& build, const neml2aot_executor& executor)
-      : metadata_(metadata), executor_(executor), graphs_{*metadata.schedule, build, executor_},
-        directions_(metadata) {}
+  GraphEngine(const Metadata& metadata, const Build& build, const neml2aot_executor& executor,
+              Kernels kernels)
+      : metadata_(metadata), executor_(executor), graphs_{*build.schedule, build, executor_},
+        kernels_(std::move(kernels)), directions_(metadata) {}
 
   bool has_mode(int32_t mode) const override { return mode <= NEML2AOT_PARAM_JACOBIAN; }
   int64_t grain() const override { return 0; }
@@ -265,7 +320,7 @@ public:
     detail::Outcome outcome{};
     for (const int64_t end = job.end; job.begin < end; job.begin = job.end) {
       job.end = std::min(end, job.begin + graphs_.build.chunk);
-      outcome.add(Chunk<Real>(metadata_, graphs_, job, directions_).evaluate());
+      outcome.add(Chunk<Real>(metadata_, graphs_, kernels_, job, directions_).evaluate());
     }
     return outcome;
   }
@@ -274,6 +329,7 @@ private:
   const Metadata& metadata_;
   neml2aot_executor executor_;
   Graphs<Real> graphs_;
+  Kernels kernels_;
   Directions directions_;
 };
 
@@ -282,14 +338,18 @@ private:
 std::unique_ptr<Engine> make_graph_engine(const Metadata& metadata, const Build& build,
                                           const std::vector<std::string>& files,
                                           const neml2aot_executor& executor) {
-  for (size_t i = 0; i < files.size(); ++i) {
+  for (size_t i = 0; i < build.schedule->graphs.size(); ++i) {
     neml2aot_error error{};
     if (executor.load(executor.context, int32_t(i), files[i].data(), files[i].size(), &error))
       bad_artifact(build.files[i].path + " cannot be loaded: " + error.message);
   }
+  Kernels kernels;
+  for (const Step& step : build.schedule->steps)
+    if (step.kind == Step::kernel)
+      kernels[step.graph] = make_kernel_engine(build, build.device, files, step.graph);
   if (build.dtype == "float32")
-    return std::make_unique<GraphEngine<float>>(metadata, build, executor);
-  return std::make_unique<GraphEngine<double>>(metadata, build, executor);
+    return std::make_unique<GraphEngine<float>>(metadata, build, executor, std::move(kernels));
+  return std::make_unique<GraphEngine<double>>(metadata, build, executor, std::move(kernels));
 }
 
 } // namespace neml2aot::core

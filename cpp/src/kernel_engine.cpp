@@ -57,15 +57,15 @@ private:
 
 class KernelEngine : public Engine {
 public:
-  KernelEngine(const Build& build, const std::string& device, const std::string& bytes)
-      : library_(std::make_shared<Library>(build.files[0].path, bytes)),
-        on_cpu_(build.device == "cpu"),
+  KernelEngine(const Build& build, const std::string& device, const std::string& path,
+               const std::string& bytes)
+      : library_(std::make_shared<Library>(path, bytes)), on_cpu_(build.device == "cpu"),
         kernel_(static_cast<const detail::Kernel*>(library_->symbol("neml2aot_kernel"))) {
     if (!kernel_)
-      bad_artifact(build.files[0].path + " is not a neml2aot kernel");
+      bad_artifact(path + " is not a neml2aot kernel");
     const auto* version = static_cast<const int32_t*>(library_->symbol("neml2aot_kernel_version"));
     if (version && *version > detail::kernel_version)
-      bad_artifact(build.files[0].path + " is newer than this runtime. Upgrade neml2aot.");
+      bad_artifact(path + " is newer than this runtime. Upgrade neml2aot.");
     scratch_bytes_ = kernel_->scratch_bytes;
     operations_ = kernel_->operations;
     if (!on_cpu_) {
@@ -112,8 +112,8 @@ private:
 } // namespace
 
 std::unique_ptr<Engine> make_kernel_engine(const Build& build, const std::string& device,
-                                           const std::vector<std::string>& files) {
-  return std::make_unique<KernelEngine>(build, device, files[0]);
+                                           const std::vector<std::string>& files, int file) {
+  return std::make_unique<KernelEngine>(build, device, build.files[file].path, files[file]);
 }
 
 } // namespace neml2aot::core

@@ -134,6 +134,7 @@ public:
       graphs_[graph.at("name")] = int(schedule.graphs.size());
       schedule.graphs.push_back({shape_of(graph.at("inputs")), bounded(graph.at("output"), 1)});
     }
+    schedule.files = schedule.graphs.size();
     schedule.inputs = ports(json.at("inputs"), metadata.lists[NEML2AOT_INPUTS]);
     schedule.parameters = ports(json.at("parameters"), metadata.lists[NEML2AOT_PARAMETERS]);
     schedule.outputs = ports(json.at("outputs"), metadata.lists[NEML2AOT_OUTPUTS]);
@@ -193,13 +194,23 @@ private:
                   graph(json, "precond_apply")};
   }
 
-  Step read_step(const Json& json, const Metadata& metadata) const {
-    static const std::map<std::string, Step::Kind> kinds{
-        {"forward", Step::forward}, {"loop", Step::loop}, {"implicit", Step::implicit}};
+  std::vector<std::optional<Step::Block>> blocks(const Json& list) const {
+    std::vector<std::optional<Step::Block>> found;
+    for (const auto& block : list)
+      if (found.emplace_back(); !block.is_null())
+        found.back() = {slots_.at(block.at(0)), slots_.at(block.at(1))};
+    return found;
+  }
+
+  Step read_step(const Json& json, const Metadata& metadata) {
+    static const std::map<std::string, Step::Kind> kinds{{"forward", Step::forward},
+                                                         {"loop", Step::loop},
+                                                         {"implicit", Step::implicit},
+                                                         {"kernel", Step::kernel}};
     Step step{};
     step.kind = kinds.at(json.at("kind"));
     step.segment = int(bounded(json.at("segment"), 0, int64_t(metadata.segments.size()) - 1));
-    step.graph = graphs_.at(json.at("graph"));
+    step.graph = step.kind == Step::kernel ? int(schedule.files++) : graphs_.at(json.at("graph"));
     step.reads = slots(json.at("reads"));
     step.writes = slots(json.at("writes"));
     if (json.contains("tangent")) {
@@ -210,6 +221,10 @@ private:
     if (step.kind == Step::loop) {
       step.trips = int(bounded(json.at("trips"), 0));
       step.guard = json.contains("guard") ? slots_.at(json["guard"]) : -1;
+    }
+    if (step.kind == Step::kernel) {
+      step.blocks[0] = blocks(json.at("derivatives"));
+      step.blocks[1] = blocks(json.at("parameter_derivatives"));
     }
     if (step.kind != Step::implicit)
       return step;
@@ -292,15 +307,15 @@ Metadata read(const std::string& name, const std::string& text) {
     metadata.pinned_batch = shape_of(json["pinned_batch"], 0);
   for (const auto& item : json.at("segments"))
     metadata.segments.push_back(read_segment(item));
-  for (const auto& item : json.at("builds"))
-    metadata.builds.push_back(read_build(item));
-  if (json.contains("schedule"))
-    metadata.schedule = ScheduleReader(json["schedule"], metadata).schedule;
-  for (const Build& build : metadata.builds)
-    require(build.engine == "kernel"
-                ? build.files.size() == 1
-                : metadata.schedule && build.files.size() == metadata.schedule->graphs.size(),
+  for (const auto& item : json.at("builds")) {
+    Build& build = metadata.builds.emplace_back(read_build(item));
+    if (build.engine != "kernel") {
+      const Json& owner = item.contains("schedule") ? item : json;
+      build.schedule = ScheduleReader(owner.at("schedule"), metadata).schedule;
+    }
+    require(build.files.size() == (build.schedule ? build.schedule->files : 1),
             "a build lacks files");
+  }
   return metadata;
 }
 

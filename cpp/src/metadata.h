@@ -48,14 +48,6 @@ struct File {
   uint32_t crc32;
 };
 
-/// The code for one device, dtype and engine. Graph files are in the order of `Schedule::graphs`.
-struct Build {
-  std::string device, dtype, engine, cpu_target, version;
-  int64_t chunk = 0;   // points for each call of a graph, at most
-  bool padded = false; // and, if so, exactly
-  std::vector<File> files;
-};
-
 using Slots = std::vector<int>;
 
 struct Graph {
@@ -73,9 +65,9 @@ struct Krylov {
 
 /// One step of the graph engine. Graph indices are -1 where a step has no such graph.
 struct Step {
-  enum Kind { forward, loop, implicit } kind;
+  enum Kind { forward, loop, implicit, kernel } kind;
   int segment;
-  int graph; // the values, the loop's body, or the residual
+  int graph; // the values, the loop's body, the residual, or the file of a kernel
   Slots reads, writes;
 
   int tangent = -1;
@@ -91,6 +83,13 @@ struct Step {
   std::optional<Krylov> krylov, input_krylov, parameter_krylov;
   int level = 0, carry = -1, span = -1;
   Slots first_carry;
+
+  /// A kernel's Jacobian, for the derivatives by inputs and for those by parameters. A block that
+  /// these do not need is empty.
+  struct Block {
+    int output, wrt;
+  };
+  std::vector<std::optional<Block>> blocks[2];
 };
 
 struct Schedule {
@@ -98,6 +97,17 @@ struct Schedule {
   std::vector<Graph> graphs;
   Slots inputs, parameters, outputs;
   std::vector<Step> steps;
+  size_t files = 0;
+};
+
+/// The code for one device, dtype and engine. With a schedule, the files are its graphs and then
+/// the kernels of its steps.
+struct Build {
+  std::string device, dtype, engine, cpu_target, version;
+  int64_t chunk = 0;   // points for each call of a graph, at most
+  bool padded = false; // and, if so, exactly
+  std::vector<File> files;
+  std::optional<Schedule> schedule;
 };
 
 struct Metadata {
@@ -106,7 +116,6 @@ struct Metadata {
   std::optional<std::vector<int64_t>> pinned_batch;
   std::vector<Segment> segments;
   std::vector<Build> builds;
-  std::optional<Schedule> schedule;
 };
 
 /// Gives the variables that have sites, and their blocks, this many. Their values are dropped.

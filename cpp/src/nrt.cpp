@@ -211,8 +211,7 @@ class NeuronEngine : public Engine {
 public:
   NeuronEngine(const Metadata& metadata, const Build& build, const std::vector<std::string>& files,
                int core)
-      : graphs_(metadata.schedule->graphs), tile_(build.chunk), core_(core),
-        programs_(files.size()),
+      : graphs_(build.schedule->graphs), tile_(build.chunk), core_(core), programs_(files.size()),
         engine_(make_graph_engine(metadata, build, files, {this, "neff", nullptr, load, execute})) {
   }
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from neml2aot.artifact import Artifact, cache
+from neml2aot.backends.files import Build
 from neml2aot.compiler.build import Plan, build
 from neml2aot.compiler.options import Options
 from neml2aot.compiler.output import check_output, publish
@@ -77,7 +78,10 @@ def plan_builds(program: Program, loaded: LoadedModel, options: Options, run: Ru
     pinned = pinned_batch(loaded.model.factory.settings, options.dynamic_batch)
     base = run(describe, program, pinned)
     tuning = run.act(autotune, program, base, loaded, options, run) if options.tunes else None
-    builds = []
+    builds: list[Build] = []
     for target in options.targets:
+        # Kernels for only some of the segments come with the graphs of the others.
+        if any(x.device == target.name and x.engine in target.engines for x in builds):
+            continue
         builds += run(target.builder, Task(target.name, program, loaded, options, run, tuning))
     return Plan(base, builds, is_reloadable(loaded, options))

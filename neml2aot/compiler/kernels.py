@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from neml2aot.backends import toolchain
+from neml2aot.backends.cpu import cpu_build
+from neml2aot.backends.files import Build
+from neml2aot.backends.graphs.islands import island
+from neml2aot.backends.graphs.schedule import Schedule, columns, on_paths
+from neml2aot.backends.pt2 import pt2_build
 from neml2aot.compiler.run import Run
 from neml2aot.errors import InputError
 from neml2aot.kernel.build import build_kernel
@@ -24,6 +33,10 @@ Tuning = dict[str, Any]
 RIVALS: list[Tuning] = [{"orders": [order]} for order in ORDERS]
 RIVALS += [{"unroll": 0}, {"unroll": 20_000}]
 
+# A kernel among graphs forms its whole Jacobian. With this many times the columns of the model's,
+# as between segments that pass many grains, graphs are cheaper.
+_MAX_COLUMNS = 32
+
 
 def make_kernel(
     program: Program, target: str, options: Options, run: Run, tuning: Tuning | None = None
@@ -42,15 +55,43 @@ def make_kernel(
     return kernel
 
 
-def device_kernel(task: Task, tuning: Tuning | None) -> Kernel | None:
-    """None if the model has none, and the device has another engine to run it."""
+def device_builds(task: Task, builds: Callable[[Kernel], list[Build]]) -> list[Build]:
+    """The `builds` of the model's kernel. Without one, graphs run the segments that need them."""
+    tuning = task.tuning if task.target == "cpu" else None
     try:
-        return make_kernel(task.program, task.target, task.options, task.run, tuning)
+        kernel = make_kernel(task.program, task.target, task.options, task.run, tuning)
     except Unsupported as error:
         if task.options.engines(task.target) == ["kernel"]:
             raise InputError(f"no kernel can be built: {error}. Try --emit pt2.") from None
-        task.run.notes.append(f"no kernel was built, and the model runs on .pt2: {error}")
-        return None
+        if not (kernels := _segment_kernels(task)):
+            task.run.notes.append(f"no kernel was built, and the model runs on .pt2: {error}")
+            return []
+        share = f"{len(kernels)} of the {len(task.program.segments)} segments"
+        task.run.notes.append(f"kernels were built for {share}, and the rest runs on .pt2: {error}")
+        return [_among_graphs(task, kernels)]
+    return builds(kernel)
+
+
+def _segment_kernels(task: Task) -> dict[int, tuple[Program, Kernel]]:
+    program, found = task.program, dict[int, tuple[Program, Kernel]]()
+    if task.target != "cpu" or len(program.segments) == 1:
+        return found
+    carried = on_paths(program, program.pairs)
+    for index in range(len(program.segments)):
+        alone = island(program, index, carried)
+        if alone.outputs and columns(alone) <= _MAX_COLUMNS * columns(program):
+            with contextlib.suppress(Unsupported):
+                found[index] = alone, make_kernel(alone, task.target, task.options, task.run)
+    return found
+
+
+def _among_graphs(task: Task, kernels: dict[int, tuple[Program, Kernel]]) -> Build:
+    """It keeps its schedule to itself, since other devices have graphs for every segment."""
+    schedule = Schedule(task.program, task.dtype, {i: x for i, (x, _) in kernels.items()})
+    graphs, cpu = pt2_build(schedule, task.target, task.dtype), toolchain.host_target()
+    files = [cpu_build(x.name, kernel, task.dtype, cpu).files[0] for x, kernel in kernels.values()]
+    details = graphs.details | {"schedule": graphs.schedule}
+    return replace(graphs, files=graphs.files + files, details=details, schedule=None)
 
 
 def host_kernel(task: Task, program: Program) -> Kernel:

@@ -79,25 +79,23 @@ def _find_neuron_tools(options: Options) -> None:
 
 def cpu_kernel(task: Task) -> list[Build]:
     from neml2aot.backends.cpu import cpu_build
-    from neml2aot.compiler.kernels import device_kernel
+    from neml2aot.compiler.kernels import device_builds
 
-    kernel = device_kernel(task, task.tuning)
-    if kernel is None:
-        return []
-    cpu_targets = task.options.cpu_targets or [toolchain.host_target()]
-    return [cpu_build(task.program.name, kernel, task.dtype, cpu) for cpu in cpu_targets]
+    name, cpus = task.program.name, task.options.cpu_targets or [toolchain.host_target()]
+    return device_builds(
+        task, lambda kernel: [cpu_build(name, kernel, task.dtype, x) for x in cpus]
+    )
 
 
 def cuda_kernel(task: Task) -> list[Build]:
     from neml2aot.backends.cuda import cuda_build
-    from neml2aot.compiler.kernels import device_kernel
+    from neml2aot.compiler.kernels import device_builds
 
-    kernel = device_kernel(task, None)
-    if kernel is None:
-        return []
-    if task.options.skips_cuda_graphs:
+    name, archs = task.program.name, task.options.cuda_archs
+    builds = device_builds(task, lambda kernel: [cuda_build(name, kernel, task.dtype, archs)])
+    if builds and task.options.skips_cuda_graphs:
         task.run.notes.append(f"only the kernel was built for cuda: {NO_CUDA_GRAPHS}")
-    return [cuda_build(task.program.name, kernel, task.dtype, task.options.cuda_archs)]
+    return builds
 
 
 def pt2_graphs(task: Task) -> list[Build]:

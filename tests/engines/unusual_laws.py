@@ -19,6 +19,7 @@ class Formula(Leaf):
     def forward(self, x, p):
         names = {"atan": atan, "log": log, "sin": sin, "sqrt": sqrt, "where": where, "p": p}
         names["macaulay"] = macaulay
+        names["lgamma"] = lambda a: a.like(torch.lgamma(a.data))  # which kernels lack
         names["mean"] = lambda a: Scalar(a.data.mean(-1), a.sub_batch_ndim - 1)
         return eval(self.formula, names | dict(zip("abcd", x, strict=False)))
 

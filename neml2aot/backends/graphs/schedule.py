@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,25 +12,30 @@ from torch import Tensor
 from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat, TensorGraph
 from neml2aot.backends.graphs.linear import Dense, linear_system
-from neml2aot.program import Forward, Implicit, Krylov, Piece, PointGraph, Program
+from neml2aot.program import Forward, Implicit, Krylov, Pair, Piece, PointGraph, Program
 
 Json = dict[str, Any]
 
 
 class Schedule:
-    """Derivatives travel beside the values, one tangent for each direction."""
+    """Derivatives travel beside the values, one tangent for each direction.
 
-    def __init__(self, program: Program, dtype: str) -> None:
+    The segments that have `islands`, by their index, are left to the kernels of those."""
+
+    def __init__(
+        self, program: Program, dtype: str, islands: Mapping[int, Program] | None = None
+    ) -> None:
         self.program, self.dtype = program, getattr(torch, dtype)
         self.graphs: list[TensorGraph] = []
         self.steps: list[Json] = []
-        pairs = program.input_pairs + program.parameter_pairs
-        sources = [port.slot for port in program.sources(pairs)]
-        self.directions = program.size(*sources)
-        self.carried = _on_paths(program, sources, [pair.output.slot for pair in pairs])
+        self.islands = islands or {}
+        self.directions = columns(program)
+        self.carried = on_paths(program, program.pairs)
         for index, segment in enumerate(program.segments):
             name = program.name + (f"_seg{index}" if len(program.segments) > 1 else "")
-            if isinstance(segment, Forward):
+            if index in self.islands:
+                self.steps.append({"segment": index} | self._kernel(self.islands[index]))
+            elif isinstance(segment, Forward):
                 self._pieces(index, name, segment.pieces, differentiable=True)
             else:
                 self._pieces(index, f"{name}_predictor", segment.predictor, differentiable=False)
@@ -57,8 +62,11 @@ class Schedule:
 
     def chunk(self, numbers: int) -> int:
         """How many points keep the widest graph's traffic near this many numbers."""
-        widest = max((sum(graph.inputs) + graph.output for graph in self.graphs), default=1)
-        return max(1, numbers // widest)
+        widths = [sum(graph.inputs) + graph.output for graph in self.graphs]
+        for x in self.islands.values():
+            size = x.size(*(port.slot for port in x.inputs + x.outputs))
+            widths.append(size * (1 + max(columns(x), self.directions)))
+        return max(1, numbers // max(widths, default=1))
 
     def _add(
         self,
@@ -75,6 +83,19 @@ class Schedule:
 
     def _varied(self, slots: Iterable[str]) -> list[str]:
         return [slot for slot in slots if slot in self.carried]
+
+    def _kernel(self, island: Program) -> Json:
+        reads, writes = ([port.slot for port in side] for side in (island.inputs, island.outputs))
+        step: Json = {"kind": "kernel", "reads": reads, "writes": writes}
+        for key, pairs in (
+            ("derivatives", self.program.input_pairs),
+            ("parameter_derivatives", self.program.parameter_pairs),
+        ):
+            # A block that a call does not need must not fail its points.
+            needed = on_paths(self.program, pairs)
+            blocks = ((pair.output.slot, pair.wrt.slot) for pair in island.pairs)
+            step[key] = [block if needed.issuperset(block) else None for block in blocks]
+        return step
 
     def _pieces(self, index: int, name: str, pieces: Sequence[Piece], differentiable: bool) -> None:
         for i, piece in enumerate(pieces):
@@ -187,8 +208,13 @@ def _solve_one(system: Dense, a: Tensor, r: Tensor) -> Tensor:
     return system.solve(a, r[None])[0]
 
 
-def _on_paths(program: Program, sources: Iterable[str], outputs: Iterable[str]) -> set[str]:
-    """The slots between the sources and the outputs, which alone need tangents."""
+def columns(program: Program) -> int:
+    """How many numbers its derivatives are taken by."""
+    return program.size(*(port.slot for port in program.sources(program.pairs)))
+
+
+def on_paths(program: Program, pairs: Sequence[Pair]) -> set[str]:
+    """The slots between the pairs' sources and outputs, which alone need tangents."""
     links: list[tuple[set[str], set[str]]] = []
     for segment in program.segments:
         if isinstance(segment, Forward):
@@ -199,7 +225,7 @@ def _on_paths(program: Program, sources: Iterable[str], outputs: Iterable[str]) 
             links.append((causes, {*segment.unknowns, substeps.carry}))
         else:
             links.append((set(segment.givens), set(segment.unknowns)))
-    reached, needed = set(sources), set(outputs)
+    reached, needed = {pair.wrt.slot for pair in pairs}, {pair.output.slot for pair in pairs}
     for causes, effects in links:
         reached |= effects if causes & reached else set()
     for causes, effects in reversed(links):
