@@ -55,7 +55,6 @@ def _constants(material: Material) -> dict[str, int]:
         "reads_clock": material.reads_clock,
         "reads_rate": "strain_rate" in layout.roles,
         "reads_temperature": "temperature" in layout.roles,
-        "reads_old_stress": layout.reads("old_stress"),
         "needs_old_free": material.needs_old_free,
         # Whether a rigid turn changes its state.
         "has_directions": any(entry.port.kind != "Scalar" for entry in layout.state),
@@ -106,7 +105,7 @@ def _start(material: Material) -> Iterator[str]:
 def _shift(layout: Layout) -> Iterator[str]:
     for entry in layout.state:
         if entry.value.member is None:
-            yield f"std::fill_n(p.state + {entry.offset}, {size(entry.port)}, 0.0);"
+            yield f"clear<{size(entry.port)}>(p.state + {entry.offset});"
         elif not entry.is_output:
             yield f"copy<{size(entry.port)}>({_address(entry.value)}, p.state + {entry.offset});"
 

@@ -59,6 +59,7 @@ constexpr Components in_state{3, 3, false};
 template <class L, class Number>
 NEML2AOT_INLINE void read_state(const Number* host, int stride, Point<L>& point) {
   L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
+    NEML2AOT_EACH
     for (int i = at; i < at + size; i += kind == Kind::SR2 ? 6 : 1)
       if (kind == Kind::SR2)
         in_state.read(host + i * stride, stride, point.old_state + i);
@@ -70,6 +71,7 @@ NEML2AOT_INLINE void read_state(const Number* host, int stride, Point<L>& point)
 template <class L, class Number>
 NEML2AOT_INLINE void write_state(const Point<L>& point, Number* host, int stride) {
   L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
+    NEML2AOT_EACH
     for (int i = at; i < at + size; i += kind == Kind::SR2 ? 6 : 1)
       if (kind == Kind::SR2)
         in_state.write(point.state + i, host + i * stride, stride);

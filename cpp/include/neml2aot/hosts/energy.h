@@ -10,6 +10,10 @@ struct Energy {
   double stored, plastic, creep;
 };
 
+NEML2AOT_INLINE double dot3(const double* a, const double* b) {
+  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+}
+
 /// The mean stress of an increment, and the strain that it works on.
 struct Work {
   double stress[6], stress_change[6], strain_change[6];
@@ -24,8 +28,7 @@ struct Work {
   }
 
   NEML2AOT_INLINE double on(const double* x) const {
-    return (stress[0] * x[0] + stress[1] * x[1] + stress[2] * x[2]) +
-           (stress[3] * x[3] + stress[4] * x[4] + stress[5] * x[5]);
+    return dot3(stress, x) + dot3(stress + 3, x + 3);
   }
 
   /// On the strain at this offset in the state, if there is one.
@@ -72,15 +75,48 @@ void finite_work(const Point<L>& point, Free free, Work& work) {
   copy<6>(strain, work.strain_change);
 }
 
-/// The inverse of a new point's elastic tangent. A thread keeps it until what it rests on changes.
+/// The inverse of a new point's elastic tangent, for a model whose state does not tell its elastic
+/// strain. A thread keeps it until what it rests on changes.
 template <class L>
-struct Compliance {
-  double matrix[36], parameters[L::parameters + 1], fields[L::fields + 1], temperature;
-  bool is_known;
+class Compliance {
+public:
+  static constexpr bool is_needed = L::has_memory && L::plastic_strain < 0 && L::elastic_strain < 0;
+
+  static NEML2AOT_INLINE Compliance& kept() {
+    static thread_local Compliance own;
+    return own;
+  }
+
+  static NEML2AOT_INLINE bool is_ready(const Point<L>& point) {
+    return !is_needed || kept().fits(point);
+  }
+
+  static NEML2AOT_INLINE void prepare(const Point<L>& point, Solver<L>& solver) {
+    if (!is_ready(point))
+      kept().find(point, solver);
+  }
+
+  NEML2AOT_INLINE double stored(const Work& work) const {
+    const double* change = work.stress_change;
+    double strain[6];
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      strain[i] = i < 3 ? dot3(matrix[i], change) : matrix[i][i] * change[i];
+    if (is_orthotropic)
+      return work.on(strain);
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      strain[i] = dot3(matrix[i], change) + dot3(matrix[i] + 3, change + 3);
+    return work.on(strain);
+  }
+
+private:
+  double matrix[6][6], parameters[L::parameters + 1], fields[L::fields + 1], temperature;
+  bool is_known, is_orthotropic;
 
   NEML2AOT_INLINE bool fits(const Point<L>& point) const {
-    return is_known && std::equal(parameters, parameters + L::parameters, point.parameters) &&
-           std::equal(fields, fields + L::fields, point.fields) &&
+    return is_known && are_equal<L::parameters>(parameters, point.parameters) &&
+           are_equal<L::fields>(fields, point.fields) &&
            (!L::reads_temperature || temperature == point.temperature);
   }
 
@@ -88,33 +124,23 @@ struct Compliance {
     std::copy_n(point.parameters, +L::parameters, parameters);
     copy<L::fields>(point.fields, fields);
     temperature = point.temperature;
-    is_known = true;
+    is_known = is_orthotropic = true;
     const bool is_solved = solver.solve_new(point);
     double rows[6][12];
     for (int i = 0; i < 36; ++i)
       rows[i / 6][i % 6] = solver.spare.tangent[i], rows[i / 6][6 + i % 6] = i % 7 == 0;
     eliminate(rows, 6);
-    for (int i = 0; i < 36; ++i)
-      matrix[i] = is_solved && std::isfinite(rows[i / 6][6 + i % 6]) ? rows[i / 6][6 + i % 6] : 0;
+    for (int i = 0; i < 6; ++i)
+      for (int j = 0; j < 6; ++j) {
+        matrix[i][j] = is_solved && std::isfinite(rows[i][6 + j]) ? rows[i][6 + j] : 0;
+        is_orthotropic &= i == j || (i < 3 && j < 3) || matrix[i][j] == 0;
+      }
   }
 };
 
+/// The point's `Compliance` must be ready.
 template <class L>
-NEML2AOT_INLINE double stored_by_compliance(const Point<L>& point, const Work& work,
-                                            Solver<L>& solver) {
-  static thread_local Compliance<L> kept;
-  Compliance<L>& compliance = kept;
-  if (!compliance.fits(point))
-    compliance.find(point, solver);
-  double strain[6] = {};
-  NEML2AOT_EACH
-  for (int i = 0; i < 36; ++i)
-    strain[i % 6] += compliance.matrix[i] * work.stress_change[i / 6];
-  return work.on(strain);
-}
-
-template <class L>
-NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, Solver<L>& solver) {
+NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free) {
   Work work;
   double total;
   if (L::hencky_stress >= 0) {
@@ -136,7 +162,7 @@ NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, Solver<L>& solve
     return {total - plastic - creep, plastic, creep};
   }
   const double stored = L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain)
-                                               : stored_by_compliance(point, work, solver);
+                                               : Compliance<L>::kept().stored(work);
   return {stored, L::is_plastic ? total - stored : 0, L::is_plastic ? 0 : total - stored};
 }
 

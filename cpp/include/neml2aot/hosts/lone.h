@@ -40,12 +40,13 @@ constexpr std::size_t scratch_bytes() {
 
 template <class M, class Mode>
 struct Lone : Pack {
+  /// Where the derivatives go, if there are sites.
   double* const* blocks;
   /// Of all that went in and out, which are finite if these are. Several keep each chain short.
   double sums[4] = {};
 
-  NEML2AOT_INLINE Lone(const Job& job, V* w, double* const* blocks)
-      : Pack{w, w + M::cells, Mode::directions, M::record, &job, 0}, blocks(blocks) {}
+  NEML2AOT_INLINE Lone(const Job* job, V* w, double* const* blocks)
+      : Pack{w, w + M::cells, Mode::directions, M::record, job, 0}, blocks(blocks) {}
 
   /// Visits a port's cells in one column, each with the index of its number in the column.
   template <class P, class Visit>
@@ -61,20 +62,24 @@ struct Lone : Pack {
 
   template <class P>
   NEML2AOT_INLINE void load(P port, const double* from) {
-    each_cell(port, 0, [&](V& cell, int i, double& sum) NEML2AOT_VISITOR {
-      sum += cell = from ? from[i] : 0;
-    });
+    each_cell(port, 0,
+              [&](V& cell, int i, double&) NEML2AOT_VISITOR { cell = from ? from[i] : 0; });
   }
 
   template <class P>
   NEML2AOT_INLINE void store(P port, double* to, int column) {
-    each_cell(port, column, [&](V& cell, int i, double& sum) NEML2AOT_VISITOR {
-      sum += to[i * P::columns + column] = cell;
+    each_cell(port, column, [&](V& cell, int i, double&) NEML2AOT_VISITOR {
+      to[i * P::columns + column] = cell;
     });
   }
 
+  template <class P>
+  NEML2AOT_INLINE void add_up(P port, int column = 0) {
+    each_cell(port, column, [&](V& cell, int, double& sum) NEML2AOT_VISITOR { sum += cell; });
+  }
+
   NEML2AOT_INLINE void require_finite(int reason) {
-    if (!std::isfinite((sums[0] + sums[1]) + (sums[2] + sums[3])))
+    if (__builtin_expect(!std::isfinite((sums[0] + sums[1]) + (sums[2] + sums[3])), false))
       fail(healthy(), reason);
   }
 
@@ -88,12 +93,26 @@ struct Lone : Pack {
     });
   }
 
-  NEML2AOT_INLINE void store_results(int k) {
+  /// Visits each derivative's port with its column in direction k.
+  template <class Visit>
+  NEML2AOT_INLINE void each_result(int k, Visit visit) {
     Mode::results([&](auto port) NEML2AOT_VISITOR {
       if (k >= port.first && k < port.first + port.columns)
-        this->store(port, blocks[port.index], k - port.first);
+        visit(port, k - port.first);
     });
   }
+
+  NEML2AOT_INLINE void store_results(int k) {
+    each_result(k, [&](auto port, int column)
+                       NEML2AOT_VISITOR { this->store(port, blocks[port.index], column); });
+  }
+
+  NEML2AOT_INLINE void add_up_results(int k) {
+    each_result(k, [&](auto port, int column) NEML2AOT_VISITOR { this->add_up(port, column); });
+  }
+
+  /// The directions whose results are still in the workspace when the kernel ends.
+  static constexpr int kept = !Mode::directions ? 1 : M::sites ? 0 : Mode::directions;
 
   /// With sites the directions share their cells, so each goes from its seed to its result in turn.
   template <class Body>
@@ -103,44 +122,61 @@ struct Lone : Pack {
         seed(k);
       body(first_direction + (M::sites ? 0 : k * M::record));
       if (M::sites)
-        store_results(k);
+        add_up_results(k), store_results(k);
     }
   }
 };
 
-template <class K, class Mode, class P>
-NEML2AOT_SHARED void run_one(P& point, void* scratch) {
+/// Returns the status. The workspace has the parameters and the inputs.
+template <class K, class Mode>
+NEML2AOT_SHARED int run_in_place(V* w, double* const* blocks) {
   using M = typename K::Model;
-  const typename K::Places at = K::places(point);
   Job job;
   job.solvers = K::solvers();
   job.history = nullptr;
-  Lone<M, Mode> lone(job, static_cast<V*>(scratch), at.results);
-  each_site<M>(lone.w, [](V* record) { record[M::record - 1] = 1; });
-  M::parameters([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.parameters[port.index]); });
-  M::prepare(lone.w);
-  M::inputs([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.inputs[port.index]); });
+  Lone<M, Mode> lone(&job, w, blocks);
+  each_site<M>(w, [](V* record) { record[M::record - 1] = 1; });
+  M::parameters([&](auto port) NEML2AOT_VISITOR { lone.add_up(port); });
+  M::inputs([&](auto port) NEML2AOT_VISITOR { lone.add_up(port); });
   lone.require_finite(NEML2AOT_INPUT_NOT_FINITE);
+  if (lone.status != 0)
+    return NEML2AOT_INPUT_NOT_FINITE;
+  M::prepare(w);
   NEML2AOT_EACH
   for (int k = 0; k < (M::sites ? 0 : Mode::directions); ++k)
     lone.seed(k);
   Mode::run(lone);
+  M::outputs([&](auto port) NEML2AOT_VISITOR { lone.add_up(port); });
+  NEML2AOT_EACH
+  for (int k = 0; k < lone.kept; ++k)
+    lone.add_up_results(k);
+  lone.require_finite(NEML2AOT_RESULT_NOT_FINITE);
+  return int(lone.status);
+}
+
+/// The kernel is not shown the point, so the compiler can keep that in registers.
+template <class K, class Mode, class P>
+NEML2AOT_INLINE void run_one(P& point, void* scratch) {
+  using M = typename K::Model;
+  const typename K::Places at = K::places(point);
+  Lone<M, Mode> lone(nullptr, static_cast<V*>(scratch), at.results);
+  M::parameters([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.parameters[port.index]); });
+  M::inputs([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.inputs[port.index]); });
+  point.status = run_in_place<K, Mode>(lone.w, M::sites ? at.results : nullptr);
   M::outputs([&](auto port) NEML2AOT_VISITOR { lone.store(port, at.outputs[port.index], 0); });
   NEML2AOT_EACH
-  for (int k = 0; k < (!Mode::directions ? 1 : M::sites ? 0 : Mode::directions); ++k)
+  for (int k = 0; k < lone.kept; ++k)
     lone.store_results(k);
-  lone.require_finite(NEML2AOT_RESULT_NOT_FINITE);
-  point.status = int(lone.status);
 }
 
 /// Leaves each point's `status`.
 template <class K, class P>
 NEML2AOT_INLINE void run(P* points, int count, bool with_tangent, void* scratch) {
-  for (P* point = points; point != points + count; ++point)
+  for (int i = 0; i < count; ++i)
     if (with_tangent)
-      run_one<K, typename K::Jacobian>(*point, scratch);
+      run_one<K, typename K::Jacobian>(points[i], scratch);
     else
-      run_one<K, typename K::Forward>(*point, scratch);
+      run_one<K, typename K::Forward>(points[i], scratch);
 }
 
 } // namespace neml2aot::detail

@@ -1,9 +1,9 @@
 // One step of a behaviour in MFront's generic interface.
 //
 // Its law also has:
-//   gather(properties, parameters, room)   the model's parameters, from both of the host's kinds
-//   each_variable(hypothesis, state, free, time, has_started, visit)
-//                                          each number that the host keeps for us, with its place
+// - gather(properties, defaults, room): the model's parameters, from both of the host's kinds.
+// - each_variable(hypothesis, state, free, time, has_started, visit), which gives each number that
+//   the host keeps for us, with its place.
 #pragma once
 
 #include <cstdio>
@@ -43,9 +43,28 @@ struct Form {
 template <class L>
 class Behaviour {
 public:
-  NEML2AOT_INLINE int update(const MgisCall& call, Hypothesis hypothesis) {
-    const MgisData& data = call.data;
+  /// Takes a small-strain step that needs no special care, with the point in registers. Otherwise
+  /// it returns false, and has changed nothing.
+  NEML2AOT_INLINE bool update_usual(const MgisCall& call, Hypothesis hypothesis,
+                                    bool with_tangent) {
     const Shape shape(hypothesis);
+    Point<L> point;
+    read(call, shape, {}, point);
+    if (point.has_initial_stress() || !Compliance<L>::is_ready(point))
+      return false;
+    solver.solve(&point, 1, shape.free, with_tangent);
+    if (point.status)
+      return false;
+    if (with_tangent)
+      write_tangent(point, call.data, shape, {});
+    write(call.data, shape, {}, point);
+    return true;
+  }
+
+  NEML2AOT_SHARED int update_any(const MgisCall& call) {
+    const MgisData& data = call.data;
+    const Shape shape(call.hypothesis);
+    Point<L>& point = own;
     const bool wants_sound = data.K[0] > 50;
     const double asked = data.K[0] - (wants_sound ? 100 : 0);
     const Choice choice = L::finite ? Choice{int(data.K[1] + 0.5), int(data.K[2] + 0.5)} : Choice{};
@@ -53,7 +72,7 @@ public:
       return fail(data, "the time step is negative");
     if (choice.stress < 0 || choice.stress > 2 || choice.tangent < 0 || choice.tangent > 3)
       return fail(data, "K[1] or K[2] asks for a stress or a tangent that is not known");
-    read(call, shape, choice);
+    read(call, shape, choice, point);
     if (!shape.holds_stress() && solver.drops_initial_stress(point, shape.free))
       return fail(data, initial_stress_refusal);
     if (wants_sound && !write_speed_of_sound(data))
@@ -64,7 +83,8 @@ public:
     solver.solve(&point, 1, shape.free, asked > 2.5, held(data.end, shape));
     if (point.status)
       return fail(data, reason(point.status));
-    write(data, shape, choice);
+    Compliance<L>::prepare(point, solver);
+    write(data, shape, choice, point);
     if (asked > 2.5) {
       write_tangent(point, data, shape, choice);
     } else if (asked > 0.5) {
@@ -73,8 +93,6 @@ public:
     }
     return 1;
   }
-
-  NEML2AOT_SHARED int update_any(const MgisCall& call) { return update(call, call.hypothesis); }
 
 private:
   using Matrix = FiniteStrain::Matrix;
@@ -105,19 +123,20 @@ private:
   };
 
   Solver<L> solver;
-  Point<L> point;
-  double parameters[L::parameters + 1], clock, has_started;
+  Point<L> own;
+  double parameters[L::parameters + 1], clock;
 
   static NEML2AOT_INLINE double held(const MgisState& end, Shape shape) {
     return shape.holds_stress() ? end.externals[1 + L::fields] : 0;
   }
 
-  NEML2AOT_INLINE void read(const MgisCall& call, Shape shape, Choice choice) {
+  NEML2AOT_INLINE void read(const MgisCall& call, Shape shape, Choice choice, Point<L>& point) {
     const MgisState &start = call.data.start, &end = call.data.end;
     point.parameters = L::gather(end.properties, call.parameters, parameters);
-    clock = 0, has_started = 1;
+    double has_started = 1;
+    clock = 0;
     if (shape.free)
-      std::fill_n(point.old_free, 6, 0.0);
+      clear<6>(point.old_free);
     L::each_variable(shape.hypothesis, point.old_state, point.old_free, clock, has_started,
                      [&](double& x, int at) NEML2AOT_VISITOR { x = start.variables[at]; });
     if (has_started == 0)
@@ -126,10 +145,10 @@ private:
     move_times(point.old_state, -point.origin);
     point.old_temperature = L::reads_temperature ? start.externals[0] : 0;
     point.temperature = L::reads_temperature ? end.externals[0] : 0;
-    for (int i = 0; i < L::fields; ++i)
-      point.old_fields[i] = start.externals[1 + i], point.fields[i] = end.externals[1 + i];
+    copy<L::fields>(start.externals + 1, point.old_fields);
+    copy<L::fields>(end.externals + 1, point.fields);
     if (L::finite)
-      return read_finite(call.data, shape, choice);
+      return read_finite(call.data, shape, choice, point);
     NEML2AOT_EACH
     for (int i = 0; i < 6; ++i) {
       const int c = mandel_of[i];
@@ -141,13 +160,13 @@ private:
     point.set_strain();
   }
 
-  void read_finite(const MgisData& data, Shape shape, Choice choice) {
+  static void read_finite(const MgisData& data, Shape shape, Choice choice, Point<L>& point) {
     copy<9>(shape.form(false).read(data.start.gradients).data(), point.old_load);
     copy<9>(shape.form(false).read(data.end.gradients).data(), point.load);
     if (shape.free)
       point.old_load[8] = point.load[8] = 1;
     // Hosts differ in whether they start the gradient from zero or from the identity.
-    if (is_zero(point.old_load, 8))
+    if (are_equal<8>(point.old_load, zeros))
       copy<9>(identity, point.old_load);
     // Cauchy's stress is P F^T / J, and P is F S.
     double F[9];
@@ -172,8 +191,9 @@ private:
     });
   }
 
-  NEML2AOT_INLINE void write(const MgisData& data, Shape shape, Choice choice) {
-    clock += data.dt, has_started = 1;
+  NEML2AOT_INLINE void write(const MgisData& data, Shape shape, Choice choice, Point<L>& point) {
+    double has_started = 1;
+    clock += data.dt;
     move_times(point.state, point.origin);
     L::each_variable(shape.hypothesis, point.state, point.free, clock, has_started,
                      [&](double& x, int at) NEML2AOT_VISITOR { data.end.variables[at] = x; });
@@ -187,7 +207,7 @@ private:
     for (int i = 0; i < 6; ++i)
       if (!L::finite && i < shape.size)
         data.end.forces[i] = point.stress[mandel_of[i]];
-    const Energy parts = energy(point, shape.free, solver);
+    const Energy parts = energy(point, shape.free);
     if (data.start.stored && data.end.stored)
       *data.end.stored = *data.start.stored + parts.stored;
     if (data.start.dissipated && data.end.dissipated)
@@ -235,7 +255,7 @@ private:
   /// It also stands for the secant operator, and for the tangent of a prediction.
   NEML2AOT_COLD int write_elastic(const MgisData& data, Shape shape, Choice choice,
                                   const MgisState& when) {
-    if (!solver.solve_empty(point, shape.free, held(when, shape)))
+    if (!solver.solve_empty(own, shape.free, held(when, shape)))
       return fail(data, reason(solver.spare.status));
     write_tangent(solver.spare, data, shape, choice);
     return 1;
@@ -243,7 +263,7 @@ private:
 
   /// Of the quickest pressure wave along an axis, in the solid before any strain.
   NEML2AOT_COLD bool write_speed_of_sound(const MgisData& data) {
-    if (!solver.solve_new(point))
+    if (!solver.solve_new(own))
       return false;
     const double* K = solver.spare.tangent;
     *data.speed_of_sound = std::sqrt(std::max({K[0], K[7], K[14]}) / *data.start.density);
@@ -264,8 +284,14 @@ int update(const MgisCall& call) {
   if (!room.get())
     return -1;
   // The usual hypothesis gets code in which its components are constants.
-  return call.hypothesis == Hypothesis::solid ? room.get()->update(call, Hypothesis::solid)
-                                              : room.get()->update_any(call);
+  if (!L::finite && Point<L>::is_small && call.hypothesis == Hypothesis::solid &&
+      call.data.dt >= 0) {
+    const double asked = call.data.K[0];
+    if (asked == 4 ? room.get()->update_usual(call, Hypothesis::solid, true)
+                   : asked == 0 && room.get()->update_usual(call, Hypothesis::solid, false))
+      return 1;
+  }
+  return room.get()->update_any(call);
 }
 
 } // namespace neml2aot::detail

@@ -1,11 +1,11 @@
 // One increment at one point, in the model's own form. Each host's adapter fills it and reads it.
 //
-// The generated law `L` has:
-//   Solid, Sheet           its kernels, in 3D and in plane stress. Without the second, it is the
-//   first states, parameters, fields   how many numbers each has each_stretch(visit)    the Kind,
-//   the offset and the size of each variable of the state start(state)           writes the state
-//   of a new point shift(point)           moves older history down the state
-// and the flags that neml2aot/hosts/law.py describes.
+// The generated law `L` has the flags that neml2aot/hosts/law.py describes, and:
+// - Solid and Sheet, its kernels in 3D and in plane stress. Without the second, both are the first.
+// - states, parameters and fields: how many numbers each has.
+// - each_stretch(visit), which gives the Kind, the offset and the size of each variable of state.
+// - start(state), which writes the state of a new point.
+// - shift(point), which moves older history down the state.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,7 @@ constexpr int size_of(Kind kind) {
 }
 
 constexpr double root2 = 1.4142135623730951;
-constexpr double identity[9] = {1, 0, 0, 0, 1, 0, 0, 0, 1};
+constexpr double identity[9] = {1, 0, 0, 0, 1, 0, 0, 0, 1}, zeros[9] = {};
 
 /// A bit for each Mandel component (11 22 33 23 13 12) whose stress is held, and strain is free.
 using Free = unsigned;
@@ -60,9 +60,18 @@ NEML2AOT_INLINE void copy(const double* from, double* to) {
     to[i] = from[i];
 }
 
-NEML2AOT_INLINE bool is_zero(const double* x, int count) {
+template <int count>
+NEML2AOT_INLINE void clear(double* x) {
+  NEML2AOT_EACH
   for (int i = 0; i < count; ++i)
-    if (x[i] != 0)
+    x[i] = 0;
+}
+
+template <int count>
+NEML2AOT_INLINE bool are_equal(const double* a, const double* b) {
+  NEML2AOT_EACH
+  for (int i = 0; i < count; ++i)
+    if (a[i] != b[i])
       return false;
   return true;
 }
@@ -83,6 +92,8 @@ template <class L>
 struct Point {
   /// How many a kernel takes at once.
   static constexpr int most = 64;
+  /// Whether copying it is a large share of a call's time.
+  static constexpr bool is_small = L::states <= 64;
 
   /// The strain in Mandel form, or else the deformation gradient by rows.
   double load[9], old_load[9];
@@ -129,7 +140,7 @@ struct Point {
     set_times(origin + old_time, 0);
     temperature = old_temperature;
     copy<L::fields>(old_fields, fields);
-    std::fill_n(change, 6, 0.0);
+    clear<6>(change);
     if (L::finite)
       copy<9>(old_load, load);
     else
@@ -148,14 +159,18 @@ struct Point {
   }
 
   NEML2AOT_INLINE bool is_undeformed() const {
-    return L::finite ? std::equal(identity, identity + 9, old_load) : is_zero(old_load, 6);
+    return L::finite ? are_equal<9>(old_load, identity) : are_equal<6>(old_load, zeros);
+  }
+
+  NEML2AOT_INLINE bool has_initial_stress() const {
+    return is_undeformed() && !are_equal<6>(old_stress, zeros);
   }
 
   /// Each variable of the state that a host has left at zero takes its first value.
   void start_state() {
     L::start(state);
     L::each_stretch([&](Kind, int at, int size) {
-      if (is_zero(old_state + at, size))
+      if (largest(old_state + at, size) == 0)
         std::copy_n(state + at, size, old_state + at);
     });
   }

@@ -13,14 +13,6 @@ public:
       r[i % 3][i / 3] = column_major[i];
   }
 
-  bool is_identity() const {
-    NEML2AOT_EACH
-    for (int i = 0; i < 9; ++i)
-      if (r[i / 3][i % 3] != (i % 4 == 0))
-        return false;
-    return true;
-  }
-
   /// Turns one tensor, in the model's form.
   void turn(Kind kind, double* x) const {
     // A WR2 is held as its axial vector.

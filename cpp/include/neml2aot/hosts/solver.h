@@ -59,7 +59,7 @@ public:
     spare.old_temperature = point.temperature;
     copy<L::fields>(point.fields, spare.old_fields);
     L::start(spare.old_state);
-    std::fill_n(spare.old_stress, 6, 0.0);
+    clear<6>(spare.old_stress);
     for (int i = 0; i < 9; ++i)
       spare.old_load[i] = L::finite ? identity[i] : 0;
     return solve_empty(spare, 0);
@@ -67,8 +67,7 @@ public:
 
   /// Whether the host starts a point with a stress that the model would drop in silence.
   NEML2AOT_INLINE bool drops_initial_stress(const P& point, Free free) {
-    return !L::reads_old_stress && point.is_undeformed() && !is_zero(point.old_stress, 6) &&
-           disagrees(point, free);
+    return point.has_initial_stress() && ignores_old_stress(point, free);
   }
 
 private:
@@ -79,23 +78,33 @@ private:
   template <class K>
   NEML2AOT_INLINE void evaluate(P* points, int count, bool with_tangent) {
     run<K>(points, count, with_tangent, scratch);
-    for (P* point = points; point != points + count; ++point) {
-      L::shift(*point);
-      for (int i = 0; i < 36 && L::by_rate && with_tangent; ++i)
-        point->tangent[i] = (L::by_load ? point->tangent[i] : 0) + point->by_rate[i] / point->step;
-      if (L::finite && point->status && determinant(point->load) <= 0)
-        point->status = inside_out;
+    for (int k = 0; k < count; ++k) {
+      P& point = points[k];
+      L::shift(point);
+      NEML2AOT_EACH
+      for (int i = 0; i < (L::by_rate ? 36 : 0); ++i)
+        if (with_tangent)
+          point.tangent[i] = (L::by_load ? point.tangent[i] : 0) + point.by_rate[i] / point.step;
+      if (L::finite && point.status && determinant(point.load) <= 0)
+        point.status = inside_out;
     }
   }
 
-  NEML2AOT_COLD bool disagrees(const P& point, Free free) {
+  /// Whether an empty increment loses the stress, and ends as it would have without it.
+  NEML2AOT_COLD bool ignores_old_stress(const P& point, Free free) {
     if (!solve_empty(point, free))
       return false;
-    for (int i = 0; i < 6; ++i)
-      spare.stress[i] -= point.old_stress[i];
+    double found[6];
+    copy<6>(spare.stress, found);
     // A host may hold a stress that is all round-off.
-    const double noise = 1e-12 * largest(spare.tangent, 36);
-    return largest(spare.stress, 6) > 1e-3 * largest(point.old_stress, 6) + noise;
+    const double margin = 1e-3 * largest(point.old_stress, 6) + 1e-12 * largest(spare.tangent, 36);
+    const auto is_found = [&](const double* stress) {
+      return std::equal(found, found + 6, stress,
+                        [&](double a, double b) { return std::fabs(a - b) <= margin; });
+    };
+    clear<6>(spare.old_stress);
+    solve(&spare, 1, free, true);
+    return !is_found(point.old_stress) && !spare.status && is_found(spare.stress);
   }
 
   /// Newton's method around the 3D kernel. A kernel for each kind of element would be quicker, but

@@ -10,37 +10,45 @@ namespace neml2aot::detail {
 template <class L>
 class Umat {
 public:
-  NEML2AOT_INLINE void update(const UmatCall& call, Components element) {
-    const Free free = element.free();
-    // The free strains follow the state. To many models they are only a first guess.
-    const bool keeps_free = free && (L::needs_old_free || *call.nstatv >= L::states + 6);
-    check_counts<L>(call, element, *call.nstatv, L::states + 6 * keeps_free);
-    read(call, element, keeps_free);
-    if (call.time[1] == 0 && solver.drops_initial_stress(point, free))
-      call.stop("%s", initial_stress_refusal);
-    solver.solve(&point, 1, free, true);
+  /// Takes a call that needs no special care, with the point in registers. Otherwise it returns
+  /// false, and has changed nothing.
+  NEML2AOT_INLINE bool update_usual(const UmatCall& call, Components element) {
+    if (call.time[1] == 0)
+      return false;
+    Point<L> point;
+    read(call, element, point);
+    if (!Compliance<L>::is_ready(point))
+      return false;
+    solver.solve(&point, 1, element.free(), true);
     if (point.status)
-      return fail(call, element);
-    element.write(point.stress, call.stress, 1);
-    write_state(point, call.statev, 1);
-    if (keeps_free)
-      in_state.write(point.free, call.statev + L::states, 1);
-    write_tangents(point, call, element);
-    const Energy parts = energy(point, free, solver);
-    *call.sse += parts.stored;
-    *call.spd += parts.plastic;
-    *call.scd += parts.creep;
+      return false;
+    write(call, element, point);
+    return true;
   }
 
   NEML2AOT_SHARED void update_any(const UmatCall& call, Components element) {
-    update(call, element);
+    Point<L>& point = own;
+    read(call, element, point);
+    if (call.time[1] == 0 && solver.drops_initial_stress(point, element.free()))
+      call.stop("%s", initial_stress_refusal);
+    solver.solve(&point, 1, element.free(), true);
+    if (point.status)
+      return fail(call, element, point);
+    Compliance<L>::prepare(point, solver);
+    write(call, element, point);
   }
 
 private:
   Solver<L> solver;
-  Point<L> point;
+  Point<L> own;
 
-  NEML2AOT_INLINE void read(const UmatCall& call, Components element, bool keeps_free) {
+  /// The free strains follow the state. To many models they are only a first guess.
+  static NEML2AOT_INLINE bool keeps_free(const UmatCall& call, Components element) {
+    return element.free() && (L::needs_old_free || *call.nstatv >= L::states + 6);
+  }
+
+  static NEML2AOT_INLINE void read(const UmatCall& call, Components element, Point<L>& point) {
+    check_counts<L>(call, element, *call.nstatv, L::states + 6 * keeps_free(call, element));
     if (*call.dtime < 0)
       call.stop("DTIME = %g is negative", *call.dtime);
     point.parameters = call.props;
@@ -53,36 +61,54 @@ private:
     });
     element.read(call.stress, 1, point.old_stress);
     read_state(call.statev, 1, point);
-    if (keeps_free)
+    if (keeps_free(call, element))
       in_state.read(call.statev + L::states, 1, point.old_free);
     else if (element.direct < 3)
-      std::fill_n(point.old_free, 6, 0.0);
+      clear<6>(point.old_free);
     if (L::finite) {
       for (int i = 0; i < 9; ++i) {
         const bool is_free = i % 4 == 0 && i / 4 >= element.direct;
         point.old_load[i] = is_free ? 1 : call.dfgrd0[i % 3 * 3 + i / 3];
         point.load[i] = is_free ? 1 : call.dfgrd1[i % 3 * 3 + i / 3];
       }
-      if (call.time[1] == 0)
+      if (point.is_undeformed())
         point.start_state();
     } else {
       element.read(call.stran, 1, point.old_load, 2);
       element.read(call.dstran, 1, point.change, 2);
       point.set_strain();
-      if (L::has_directions && !Rotation(call.drot).is_identity())
-        turn_state(call);
+      if (L::has_directions && !are_equal<9>(call.drot, identity)) {
+        // A copy, so that the point can stay in registers.
+        double state[L::states + 1];
+        copy<L::states>(point.old_state, state);
+        turn(call, state);
+        copy<L::states>(state, point.old_state);
+      }
     }
   }
 
   /// The host has turned STRESS and STRAN by DROT, and leaves STATEV to us.
-  NEML2AOT_COLD void turn_state(const UmatCall& call) {
+  static NEML2AOT_COLD void turn(const UmatCall& call, double* state) {
     const Rotation rotation(call.drot);
     if (std::fabs(determinant(call.drot) - 1) > 1e-3)
       call.stop("DROT has the determinant %g, so it is no rotation", determinant(call.drot));
     L::each_stretch([&](Kind kind, int at, int size) NEML2AOT_VISITOR {
       for (int i = at; i < at + size; i += size_of(kind))
-        rotation.turn(kind, point.old_state + i);
+        rotation.turn(kind, state + i);
     });
+  }
+
+  static NEML2AOT_INLINE void write(const UmatCall& call, Components element,
+                                    const Point<L>& point) {
+    write_tangents(point, call, element);
+    element.write(point.stress, call.stress, 1);
+    write_state(point, call.statev, 1);
+    if (keeps_free(call, element))
+      in_state.write(point.free, call.statev + L::states, 1);
+    const Energy parts = energy(point, element.free());
+    *call.sse += parts.stored;
+    *call.spd += parts.plastic;
+    *call.scd += parts.creep;
   }
 
   /// DDSDDE is column-major.
@@ -100,7 +126,7 @@ private:
       element.write(from.by_temperature, call.ddsddt, 1);
   }
 
-  NEML2AOT_COLD void fail(const UmatCall& call, Components element) {
+  NEML2AOT_COLD void fail(const UmatCall& call, Components element, const Point<L>& point) {
     call.report_failure(reason(point.status));
     // For no request Abaqus passes a large number, and CalculiX a negative one.
     *call.pnewdt = *call.pnewdt > 0 && *call.pnewdt < cut ? *call.pnewdt : cut;
@@ -121,12 +147,14 @@ int update(const UmatCall& call) {
   if (*call.ntens != *call.ndi + *call.nshr)
     call.stop("NTENS = %d is not NDI + NSHR", *call.ntens);
   // The usual elements get code in which their components are constants.
-  if (*call.ndi == 3 && *call.nshr == 3)
-    room.get()->update(call, {3, 3, false});
-  else if (*call.ndi == 2 && *call.nshr == 1)
-    room.get()->update(call, {2, 1, false});
-  else
-    room.get()->update_any(call, {*call.ndi, *call.nshr, false});
+  const auto is = [&](int direct, int shear) NEML2AOT_VISITOR {
+    return Point<L>::is_small && *call.ndi == direct && *call.nshr == shear;
+  };
+  if (is(3, 3) && room.get()->update_usual(call, {3, 3, false}))
+    return 0;
+  if (L::has_sheet && is(2, 1) && room.get()->update_usual(call, {2, 1, false}))
+    return 0;
+  room.get()->update_any(call, {*call.ndi, *call.nshr, false});
   return 0;
 }
 
