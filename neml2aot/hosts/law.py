@@ -131,6 +131,10 @@ def _kernel(name: str, variant: Variant) -> Iterator[str]:
     yield f"\nstruct Binding {{\n  using Model = {name}::Model;"
     yield f"  using Forward = Mode_{modes[0].name};\n  using Jacobian = Mode_{modes[-1].name};"
     yield f"  using Places = Buffers<{', '.join(str(len(items)) for items in lists)}>;"
+    # Which derivative is the whole tangent, if one is.
+    results = () if "by_rate" in variant.results else variant.results
+    whole = results.index("tangent") if "tangent" in results else -1
+    yield f"  static constexpr int whole_tangent = {whole};"
     yield method("places", "T& p", [f"return {{{places}}};"], "Places")
     yield "  static const SolverOptions* solvers() {"
     yield f"    static const SolverOptions all[] = {{{', '.join(map(_solver, program.segments))}}};"

@@ -11,24 +11,28 @@ struct Energy {
 };
 
 NEML2AOT_INLINE double dot3(const double* a, const double* b) {
+#ifdef FP_FAST_FMA
+  return std::fma(a[2], b[2], std::fma(a[1], b[1], a[0] * b[0]));
+#else
   return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+#endif
 }
 
-/// The mean stress of an increment, and the strain that it works on.
+/// The stresses at both ends of an increment, and the strain that their mean works on.
 struct Work {
-  double stress[6], stress_change[6], strain_change[6];
+  double stress_sum[6], stress_change[6], strain_change[6];
 
   NEML2AOT_INLINE void set_stress(const double* old, double old_scale, const double* now,
                                   double scale) {
     NEML2AOT_EACH
     for (int i = 0; i < 6; ++i) {
-      stress[i] = (scale * now[i] + old_scale * old[i]) / 2;
+      stress_sum[i] = scale * now[i] + old_scale * old[i];
       stress_change[i] = scale * now[i] - old_scale * old[i];
     }
   }
 
   NEML2AOT_INLINE double on(const double* x) const {
-    return dot3(stress, x) + dot3(stress + 3, x + 3);
+    return (dot3(stress_sum, x) + dot3(stress_sum + 3, x + 3)) / 2;
   }
 
   /// On the strain at this offset in the state, if there is one.
@@ -82,18 +86,22 @@ class Compliance {
 public:
   static constexpr bool is_needed = L::has_memory && L::plastic_strain < 0 && L::elastic_strain < 0;
 
-  static NEML2AOT_INLINE Compliance& kept() {
+  /// Finding a thread's own is a call, so it is best done before the registers fill.
+  static NEML2AOT_INLINE Compliance* kept() {
     static thread_local Compliance own;
-    return own;
+    return is_needed ? &own : nullptr;
   }
 
-  static NEML2AOT_INLINE bool is_ready(const Point<L>& point) {
-    return !is_needed || kept().fits(point);
+  static NEML2AOT_INLINE Compliance* of(const Point<L>& point, Solver<L>& solver) {
+    if (is_needed && !kept()->fits(point))
+      kept()->find(point, solver);
+    return kept();
   }
 
-  static NEML2AOT_INLINE void prepare(const Point<L>& point, Solver<L>& solver) {
-    if (!is_ready(point))
-      kept().find(point, solver);
+  NEML2AOT_INLINE bool fits(const Point<L>& point) const {
+    return is_known && are_equal<L::parameters>(parameters, point.parameters) &&
+           are_equal<L::fields>(fields, point.fields) &&
+           (!L::reads_temperature || temperature == point.temperature);
   }
 
   NEML2AOT_INLINE double stored(const Work& work) const {
@@ -114,12 +122,6 @@ private:
   double matrix[6][6], parameters[L::parameters + 1], fields[L::fields + 1], temperature;
   bool is_known, is_orthotropic;
 
-  NEML2AOT_INLINE bool fits(const Point<L>& point) const {
-    return is_known && are_equal<L::parameters>(parameters, point.parameters) &&
-           are_equal<L::fields>(fields, point.fields) &&
-           (!L::reads_temperature || temperature == point.temperature);
-  }
-
   NEML2AOT_COLD void find(const Point<L>& point, Solver<L>& solver) {
     std::copy_n(point.parameters, +L::parameters, parameters);
     copy<L::fields>(point.fields, fields);
@@ -138,9 +140,8 @@ private:
   }
 };
 
-/// The point's `Compliance` must be ready.
 template <class L>
-NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free) {
+NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, const Compliance<L>* compliance) {
   Work work;
   double total;
   if (L::hencky_stress >= 0) {
@@ -161,8 +162,8 @@ NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free) {
     const double creep = work.on_state(point, L::creep_strain);
     return {total - plastic - creep, plastic, creep};
   }
-  const double stored = L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain)
-                                               : Compliance<L>::kept().stored(work);
+  const double stored =
+      L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain) : compliance->stored(work);
   return {stored, L::is_plastic ? total - stored : 0, L::is_plastic ? 0 : total - stored};
 }
 

@@ -43,7 +43,7 @@ struct Lone : Pack {
   /// Where the derivatives go, if there are sites.
   double* const* blocks;
   /// Of all that went in and out, which are finite if these are. Several keep each chain short.
-  double sums[4] = {};
+  double sums[4] = {-0.0, -0.0, -0.0, -0.0};
 
   NEML2AOT_INLINE Lone(const Job* job, V* w, double* const* blocks)
       : Pack{w, w + M::cells, Mode::directions, M::record, job, 0}, blocks(blocks) {}
@@ -56,7 +56,7 @@ struct Lone : Pack {
       V* const cells = w + P::cell + (P::in_record ? M::cells + record * M::record : 0);
       NEML2AOT_EACH
       for (int c = 0; c < P::size; ++c)
-        visit(cells[c], site * P::size + c, sums[c % 4]);
+        visit(cells[c], site * P::size + c, sums[(P::cell + c) % 4]);
     }
   }
 
@@ -81,6 +81,7 @@ struct Lone : Pack {
   NEML2AOT_INLINE void require_finite(int reason) {
     if (__builtin_expect(!std::isfinite((sums[0] + sums[1]) + (sums[2] + sums[3])), false))
       fail(healthy(), reason);
+    sums[0] = sums[1] = sums[2] = sums[3] = -0.0;
   }
 
   /// Direction k is the k-th unit vector.
@@ -177,6 +178,19 @@ NEML2AOT_INLINE void run(P* points, int count, bool with_tangent, void* scratch)
       run_one<K, typename K::Jacobian>(points[i], scratch);
     else
       run_one<K, typename K::Forward>(points[i], scratch);
+}
+
+/// An entry of the tangent that the last run gave this point. It is read from the kernel's own
+/// cells where they have it, since a copy would not fit in the registers.
+template <class K, class P>
+NEML2AOT_INLINE double last_tangent(const P& point, const void* scratch, int k) {
+  using Mode = typename K::Jacobian;
+  double entry = point.tangent[k];
+  Mode::results([&](auto port) NEML2AOT_VISITOR {
+    if (port.index == K::whole_tangent && !port.in_record)
+      entry = static_cast<const V*>(scratch)[port.cell + k];
+  });
+  return entry;
 }
 
 } // namespace neml2aot::detail

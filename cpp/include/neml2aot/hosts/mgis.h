@@ -48,16 +48,19 @@ public:
   NEML2AOT_INLINE bool update_usual(const MgisCall& call, Hypothesis hypothesis,
                                     bool with_tangent) {
     const Shape shape(hypothesis);
+    const Compliance<L>* const compliance = Compliance<L>::kept();
     Point<L> point;
     read(call, shape, {}, point);
-    if (point.has_initial_stress() || !Compliance<L>::is_ready(point))
+    if (point.has_initial_stress() || (Compliance<L>::is_needed && !compliance->fits(point)))
       return false;
     solver.solve(&point, 1, shape.free, with_tangent);
     if (point.status)
       return false;
     if (with_tangent)
-      write_tangent(point, call.data, shape, {});
-    write(call.data, shape, {}, point);
+      write_small_tangent(call.data.K, shape, [&](int k) NEML2AOT_VISITOR {
+        return solver.tangent(point, shape.free, k);
+      });
+    write(call.data, shape, {}, point, compliance);
     return true;
   }
 
@@ -83,8 +86,7 @@ public:
     solver.solve(&point, 1, shape.free, asked > 2.5, held(data.end, shape));
     if (point.status)
       return fail(data, reason(point.status));
-    Compliance<L>::prepare(point, solver);
-    write(data, shape, choice, point);
+    write(data, shape, choice, point, Compliance<L>::of(point, solver));
     if (asked > 2.5) {
       write_tangent(point, data, shape, choice);
     } else if (asked > 0.5) {
@@ -191,7 +193,8 @@ private:
     });
   }
 
-  NEML2AOT_INLINE void write(const MgisData& data, Shape shape, Choice choice, Point<L>& point) {
+  NEML2AOT_INLINE void write(const MgisData& data, Shape shape, Choice choice, Point<L>& point,
+                             const Compliance<L>* compliance) {
     double has_started = 1;
     clock += data.dt;
     move_times(point.state, point.origin);
@@ -207,7 +210,7 @@ private:
     for (int i = 0; i < 6; ++i)
       if (!L::finite && i < shape.size)
         data.end.forces[i] = point.stress[mandel_of[i]];
-    const Energy parts = energy(point, shape.free);
+    const Energy parts = energy(point, shape.free, compliance);
     if (data.start.stored && data.end.stored)
       *data.end.stored = *data.start.stored + parts.stored;
     if (data.start.dissipated && data.end.dissipated)
@@ -220,15 +223,21 @@ private:
     return {F, from.stress, from.tangent, shape.free ? from.free_tangent + 12 : nullptr};
   }
 
-  /// K is row-major.
-  static NEML2AOT_INLINE void write_tangent(const Point<L>& from, const MgisData& data, Shape shape,
+  static NEML2AOT_SHARED void write_tangent(const Point<L>& from, const MgisData& data, Shape shape,
                                             Choice choice) {
     if (L::finite)
-      return write_finite_tangent(from, data, shape, choice);
+      write_finite_tangent(from, data, shape, choice);
+    else
+      write_small_tangent(data.K, shape, [&](int k) { return from.tangent[k]; });
+  }
+
+  /// K is row-major.
+  template <class Tangent>
+  static NEML2AOT_INLINE void write_small_tangent(double* K, Shape shape, Tangent tangent) {
     NEML2AOT_EACH
     for (int k = 0; k < 36; ++k)
       if (k / 6 < shape.size && k % 6 < shape.size)
-        data.K[k / 6 * shape.size + k % 6] = from.tangent[6 * mandel_of[k / 6] + mandel_of[k % 6]];
+        K[k / 6 * shape.size + k % 6] = tangent(6 * mandel_of[k / 6] + mandel_of[k % 6]);
   }
 
   /// Cauchy's stress by F, the second Piola-Kirchhoff stress by Green's strain, the first by F, or

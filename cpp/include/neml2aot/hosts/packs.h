@@ -55,4 +55,9 @@ void run(P* points, int count, bool with_tangent, void* scratch) {
     points[i].status = status[i];
 }
 
+template <class K, class P>
+NEML2AOT_INLINE double last_tangent(const P& point, const void* /*scratch*/, int k) {
+  return point.tangent[k];
+}
+
 } // namespace neml2aot::detail

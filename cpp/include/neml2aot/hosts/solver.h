@@ -45,6 +45,14 @@ public:
         iterate(points[i], L::finite ? free & 7 : free, held);
   }
 
+  /// An entry of the tangent of the last point that was solved.
+  NEML2AOT_INLINE double tangent(const P& point, Free free, int k) const {
+    return !free ? last_tangent<typename L::Solid>(point, scratch, k)
+           : free == plane_stress && L::has_sheet_tangent
+               ? last_tangent<typename L::Sheet>(point, scratch, k)
+               : point.tangent[k];
+  }
+
   /// Gives `spare` the elastic tangent at the start of the point's increment.
   NEML2AOT_COLD bool solve_empty(const P& point, Free free, double held = 0) {
     spare = point;

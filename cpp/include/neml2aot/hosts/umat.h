@@ -15,14 +15,18 @@ public:
   NEML2AOT_INLINE bool update_usual(const UmatCall& call, Components element) {
     if (call.time[1] == 0)
       return false;
+    const Compliance<L>* const compliance = Compliance<L>::kept();
     Point<L> point;
     read(call, element, point);
-    if (!Compliance<L>::is_ready(point))
+    if (Compliance<L>::is_needed && !compliance->fits(point))
       return false;
     solver.solve(&point, 1, element.free(), true);
     if (point.status)
       return false;
-    write(call, element, point);
+    write_tangents(call, element, point, [&](int k) NEML2AOT_VISITOR {
+      return solver.tangent(point, element.free(), k);
+    });
+    write(call, element, point, compliance);
     return true;
   }
 
@@ -34,8 +38,8 @@ public:
     solver.solve(&point, 1, element.free(), true);
     if (point.status)
       return fail(call, element, point);
-    Compliance<L>::prepare(point, solver);
-    write(call, element, point);
+    write_any_tangents(call, element, point);
+    write(call, element, point, Compliance<L>::of(point, solver));
   }
 
 private:
@@ -98,32 +102,38 @@ private:
     });
   }
 
-  static NEML2AOT_INLINE void write(const UmatCall& call, Components element,
-                                    const Point<L>& point) {
-    write_tangents(point, call, element);
+  static NEML2AOT_INLINE void write(const UmatCall& call, Components element, const Point<L>& point,
+                                    const Compliance<L>* compliance) {
     element.write(point.stress, call.stress, 1);
     write_state(point, call.statev, 1);
     if (keeps_free(call, element))
       in_state.write(point.free, call.statev + L::states, 1);
-    const Energy parts = energy(point, element.free());
+    const Energy parts = energy(point, element.free(), compliance);
     *call.sse += parts.stored;
     *call.spd += parts.plastic;
     *call.scd += parts.creep;
   }
 
-  /// DDSDDE is column-major.
-  static NEML2AOT_INLINE void write_tangents(const Point<L>& from, const UmatCall& call,
-                                             Components element) {
+  /// `tangent` gives an entry of the point's. DDSDDE is column-major.
+  template <class Tangent>
+  static NEML2AOT_INLINE void write_tangents(const UmatCall& call, Components element,
+                                             const Point<L>& point, Tangent tangent) {
+    double* const ddsdde = call.ddsdde;
     const int n = element.direct + element.shear;
     NEML2AOT_EACH
     for (int k = 0; k < 36; ++k) {
       const int i = k / 6, j = k % 6;
       const double scale = i < 3 && j < 3 ? 1 : i < 3 || j < 3 ? 1 / root2 : 0.5;
       if (element.at(i) >= 0 && element.at(j) >= 0)
-        call.ddsdde[element.at(i) + n * element.at(j)] = from.tangent[k] * scale;
+        ddsdde[element.at(i) + n * element.at(j)] = tangent(k) * scale;
     }
     if (L::by_temperature)
-      element.write(from.by_temperature, call.ddsddt, 1);
+      element.write(point.by_temperature, call.ddsddt, 1);
+  }
+
+  static NEML2AOT_SHARED void write_any_tangents(const UmatCall& call, Components element,
+                                                 const Point<L>& point) {
+    write_tangents(call, element, point, [&](int k) { return point.tangent[k]; });
   }
 
   NEML2AOT_COLD void fail(const UmatCall& call, Components element, const Point<L>& point) {
@@ -131,11 +141,10 @@ private:
     // For no request Abaqus passes a large number, and CalculiX a negative one.
     *call.pnewdt = *call.pnewdt > 0 && *call.pnewdt < cut ? *call.pnewdt : cut;
     // A host may factor its matrix before it looks at PNEWDT.
-    if (!solver.solve_empty(point, element.free())) {
-      std::fill_n(solver.spare.tangent, 36, 0.0);
-      std::fill_n(solver.spare.by_temperature, 6, 0.0);
-    }
-    write_tangents(solver.spare, call, element);
+    if (solver.solve_empty(point, element.free()))
+      return write_any_tangents(call, element, solver.spare);
+    std::fill_n(call.ddsdde, *call.ntens * *call.ntens, 0.0);
+    std::fill_n(call.ddsddt, L::by_temperature ? *call.ntens : 0, 0.0);
   }
 };
 

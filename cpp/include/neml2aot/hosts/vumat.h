@@ -118,8 +118,7 @@ private:
       complete(point.old_load, free, point.old_free, old);
       volume = (determinant(F) + determinant(old)) / 2;
     }
-    Compliance<L>::prepare(point, solver);
-    const Energy parts = energy(point, free);
+    const Energy parts = energy(point, free, Compliance<L>::of(point, solver));
     const double scale = 1 / (call.density[k] * volume), lost = parts.plastic + parts.creep;
     call.ener_intern_new[k] = Number(call.ener_intern_old[k] + scale * (parts.stored + lost));
     call.ener_inelas_new[k] = Number(call.ener_inelas_old[k] + scale * lost);
