@@ -9,10 +9,13 @@ from collections.abc import Iterable, Iterator
 
 from neml2aot.hosts.layout import KINDS, Layout, Value, size
 from neml2aot.hosts.material import Material, Variant
+from neml2aot.kernel.ir import Choice, Kernel, Solve, walk
 from neml2aot.kernel.printer import definitions
 from neml2aot.program import Forward, Implicit
 
 _SCALARS = ("time", "old_time", "temperature", "old_temperature")
+# The shortcut of a longer kernel does not fit in the registers, so a copy of it gains little.
+_MAX_HASTY_OPERATIONS = 6000
 
 
 def law(material: Material, members: Iterable[str] = ()) -> str:
@@ -62,9 +65,18 @@ def _constants(material: Material) -> dict[str, int]:
         "by_load": "tangent" in results,
         "by_rate": "by_rate" in results,
         "by_temperature": "by_temperature" in results,
+        "has_shortcut": not layout.is_finite and _has_shortcut(material.solid.kernel),
         "has_sheet": sheet is not None,
         "has_sheet_tangent": bool(sheet and sheet.results),
     }
+
+
+def _has_shortcut(kernel: Kernel) -> bool:
+    """Whether an elastic point takes a short way through it, with no solve."""
+    *before, last = kernel.modes[-1].body
+    if kernel.sites or kernel.operations > _MAX_HASTY_OPERATIONS or not isinstance(last, Choice):
+        return False
+    return not any(isinstance(statement, Solve) for statement in walk((*before, *last.quick)))
 
 
 def _energies(material: Material) -> dict[str, int]:

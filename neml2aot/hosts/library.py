@@ -66,11 +66,15 @@ def _commands(source: str, target: str) -> list[list[str]]:
     def command(target: str, *flags: str) -> list[str]:
         return [*toolchain.source_command(target), "-DNEML2AOT_SIMD", *flags, "-c", source]
 
+    # A vector load of numbers that were just stored one by one waits for them all.
+    tuned = ["-O2", "-fno-tree-vectorize"]
+    if "clang" not in toolchain.version(*toolchain.compiler(target)):
+        tuned.append("-fno-inline-functions-called-once")
     if target != "x86-64-v2":
-        return [command(target, "-O2", "-o", "host.o")]
+        return [command(target, *tuned, "-o", "host.o")]
     # Few machines will run the code for the oldest CPUs, so it gets less of the compiler's time.
     return [
-        command(target, "-DNEML2AOT_HAS_WIDE", "-o", "narrow.o"),
-        command("x86-64-v3", "-DNEML2AOT_WIDE", "-O2", "-o", "wide.o"),
+        command(target, "-DNEML2AOT_HAS_WIDE", *tuned[1:], "-o", "narrow.o"),
+        command("x86-64-v3", "-DNEML2AOT_WIDE", *tuned, "-o", "wide.o"),
         [*toolchain.compiler(target), "-r", "-nostdlib", "narrow.o", "wide.o", "-o", "host.o"],
     ]

@@ -1,7 +1,7 @@
 // What a UMAT and a VUMAT share: Abaqus's components, and its form of the state.
 #pragma once
 
-#include "neml2aot/hosts/energy.h"
+#include "neml2aot/hosts/usual.h"
 
 namespace neml2aot::detail {
 

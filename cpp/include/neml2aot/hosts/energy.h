@@ -80,28 +80,22 @@ void finite_work(const Point<L>& point, Free free, Work& work) {
 }
 
 /// The inverse of a new point's elastic tangent, for a model whose state does not tell its elastic
-/// strain. A thread keeps it until what it rests on changes.
+/// strain. It is kept until what it rests on changes.
 template <class L>
 class Compliance {
 public:
   static constexpr bool is_needed = L::has_memory && L::plastic_strain < 0 && L::elastic_strain < 0;
 
-  /// Finding a thread's own is a call, so it is best done before the registers fill.
-  static NEML2AOT_INLINE Compliance* kept() {
-    static thread_local Compliance own;
-    return is_needed ? &own : nullptr;
-  }
-
-  static NEML2AOT_INLINE Compliance* of(const Point<L>& point, Solver<L>& solver) {
-    if (is_needed && !kept()->fits(point))
-      kept()->find(point, solver);
-    return kept();
-  }
-
   NEML2AOT_INLINE bool fits(const Point<L>& point) const {
-    return is_known && are_equal<L::parameters>(parameters, point.parameters) &&
-           are_equal<L::fields>(fields, point.fields) &&
-           (!L::reads_temperature || temperature == point.temperature);
+    return !is_needed || (is_known && are_equal<L::parameters>(parameters, point.parameters) &&
+                          are_equal<L::fields>(fields, point.fields) &&
+                          (!L::reads_temperature || temperature == point.temperature));
+  }
+
+  NEML2AOT_INLINE const Compliance& of(const Point<L>& point, Solver<L>& solver) {
+    if (!fits(point))
+      find(point, solver);
+    return *this;
   }
 
   NEML2AOT_INLINE double stored(const Work& work) const {
@@ -141,7 +135,7 @@ private:
 };
 
 template <class L>
-NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, const Compliance<L>* compliance) {
+NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, const Compliance<L>& compliance) {
   Work work;
   double total;
   if (L::hencky_stress >= 0) {
@@ -163,7 +157,7 @@ NEML2AOT_INLINE Energy energy(const Point<L>& point, Free free, const Compliance
     return {total - plastic - creep, plastic, creep};
   }
   const double stored =
-      L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain) : compliance->stored(work);
+      L::elastic_strain >= 0 ? work.on_state(point, L::elastic_strain) : compliance.stored(work);
   return {stored, L::is_plastic ? total - stored : 0, L::is_plastic ? 0 : total - stored};
 }
 

@@ -1,7 +1,7 @@
 // Runs a generated kernel on one point, in standard C++, straight from the point's own numbers.
 #pragma once
 
-#define NEML2AOT_BLOCK static __attribute__((noinline, unused))
+#define NEML2AOT_BLOCK static __attribute__((unused))
 #define NEML2AOT_SHARED __attribute__((noinline))
 #define NEML2AOT_COLD __attribute__((noinline))
 #define NEML2AOT_RARE __attribute__((cold))
@@ -128,21 +128,25 @@ struct Lone : Pack {
   }
 };
 
+/// Follows the elastic shortcut whatever the point, and fails one that flows.
+template <class M, class Mode>
+struct Hasty : Lone<M, Mode> {
+  using Lone<M, Mode>::Lone;
+
+  NEML2AOT_INLINE bool is_quick(V holds) {
+    this->fail(invert(holds), -1);
+    return true;
+  }
+};
+
 /// Returns the status. The workspace has the parameters and the inputs.
-template <class K, class Mode>
-NEML2AOT_SHARED int run_in_place(V* w, double* const* blocks) {
-  using M = typename K::Model;
-  Job job;
-  job.solvers = K::solvers();
-  job.history = nullptr;
-  Lone<M, Mode> lone(&job, w, blocks);
-  each_site<M>(w, [](V* record) { record[M::record - 1] = 1; });
+template <class M, class Mode, class Runner>
+NEML2AOT_INLINE int run_in_place(Runner&& lone) {
+  each_site<M>(lone.w, [](V* record) { record[M::record - 1] = 1; });
   M::parameters([&](auto port) NEML2AOT_VISITOR { lone.add_up(port); });
   M::inputs([&](auto port) NEML2AOT_VISITOR { lone.add_up(port); });
   lone.require_finite(NEML2AOT_INPUT_NOT_FINITE);
-  if (lone.status != 0)
-    return NEML2AOT_INPUT_NOT_FINITE;
-  M::prepare(w);
+  M::prepare(lone.w);
   NEML2AOT_EACH
   for (int k = 0; k < (M::sites ? 0 : Mode::directions); ++k)
     lone.seed(k);
@@ -155,19 +159,36 @@ NEML2AOT_SHARED int run_in_place(V* w, double* const* blocks) {
   return int(lone.status);
 }
 
+template <class K, class Mode>
+NEML2AOT_SHARED int run_whole(V* w, double* const* blocks) {
+  using M = typename K::Model;
+  Job job;
+  job.solvers = K::solvers();
+  job.history = nullptr;
+  return run_in_place<M, Mode>(Lone<M, Mode>(&job, w, blocks));
+}
+
 /// The kernel is not shown the point, so the compiler can keep that in registers.
-template <class K, class Mode, class P>
-NEML2AOT_INLINE void run_one(P& point, void* scratch) {
+template <class K, class Mode, bool is_hasty, class P>
+NEML2AOT_INLINE void run_one(P& point, V* w) {
   using M = typename K::Model;
   const typename K::Places at = K::places(point);
-  Lone<M, Mode> lone(nullptr, static_cast<V*>(scratch), at.results);
+  Lone<M, Mode> lone(nullptr, w, at.results);
   M::parameters([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.parameters[port.index]); });
   M::inputs([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.inputs[port.index]); });
-  point.status = run_in_place<K, Mode>(lone.w, M::sites ? at.results : nullptr);
+  point.status = is_hasty ? run_in_place<M, Mode>(Hasty<M, Mode>(nullptr, w, nullptr))
+                          : run_whole<K, Mode>(w, M::sites ? at.results : nullptr);
   M::outputs([&](auto port) NEML2AOT_VISITOR { lone.store(port, at.outputs[port.index], 0); });
   NEML2AOT_EACH
   for (int k = 0; k < lone.kept; ++k)
     lone.store_results(k);
+}
+
+/// The shortcut alone, with the tangent. If the caller inlines its code, no cell reaches memory.
+template <class K, class P>
+NEML2AOT_INLINE void run_hastily(P& point) {
+  V w[scratch_bytes<K>() / sizeof(V)];
+  run_one<K, typename K::Jacobian, true>(point, w);
 }
 
 /// Leaves each point's `status`.
@@ -175,9 +196,9 @@ template <class K, class P>
 NEML2AOT_INLINE void run(P* points, int count, bool with_tangent, void* scratch) {
   for (int i = 0; i < count; ++i)
     if (with_tangent)
-      run_one<K, typename K::Jacobian>(points[i], scratch);
+      run_one<K, typename K::Jacobian, false>(points[i], static_cast<V*>(scratch));
     else
-      run_one<K, typename K::Forward>(points[i], scratch);
+      run_one<K, typename K::Forward, false>(points[i], static_cast<V*>(scratch));
 }
 
 /// An entry of the tangent that the last run gave this point. It is read from the kernel's own

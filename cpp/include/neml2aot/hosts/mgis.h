@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "neml2aot/finite_strain.h"
-#include "neml2aot/hosts/energy.h"
+#include "neml2aot/hosts/usual.h"
 
 namespace neml2aot::detail {
 
@@ -43,24 +43,25 @@ struct Form {
 template <class L>
 class Behaviour {
 public:
-  /// Takes a small-strain step that needs no special care, with the point in registers. Otherwise
-  /// it returns false, and has changed nothing.
-  NEML2AOT_INLINE bool update_usual(const MgisCall& call, Hypothesis hypothesis,
-                                    bool with_tangent) {
-    const Shape shape(hypothesis);
-    const Compliance<L>* const compliance = Compliance<L>::kept();
+  /// A solid at small strain. Returns whether it took the call. If not, it has changed nothing.
+  NEML2AOT_INLINE bool update_usual(const MgisCall& call, bool with_tangent, Kept<L>& kept) {
+    const auto hastily = [&]() NEML2AOT_VISITOR {
+      return update_hastily(call, with_tangent, kept.compliance);
+    };
+    if (L::has_shortcut && kept.hope.tries(hastily))
+      return true;
+    const Shape shape(Hypothesis::solid);
     Point<L> point;
     read(call, shape, {}, point);
-    if (point.has_initial_stress() || (Compliance<L>::is_needed && !compliance->fits(point)))
+    if (point.has_initial_stress() || !kept.compliance.fits(point))
       return false;
-    solver.solve(&point, 1, shape.free, with_tangent);
+    solver.solve(&point, 1, 0, with_tangent);
     if (point.status)
       return false;
     if (with_tangent)
-      write_small_tangent(call.data.K, shape, [&](int k) NEML2AOT_VISITOR {
-        return solver.tangent(point, shape.free, k);
-      });
-    write(call.data, shape, {}, point, compliance);
+      write_small_tangent(call.data.K, shape,
+                          [&](int k) NEML2AOT_VISITOR { return solver.tangent(point, 0, k); });
+    write(call.data, shape, {}, point, kept.compliance);
     return true;
   }
 
@@ -86,7 +87,7 @@ public:
     solver.solve(&point, 1, shape.free, asked > 2.5, held(data.end, shape));
     if (point.status)
       return fail(data, reason(point.status));
-    write(data, shape, choice, point, Compliance<L>::of(point, solver));
+    write(data, shape, choice, point, Kept<L>::of_thread().compliance.of(point, solver));
     if (asked > 2.5) {
       write_tangent(point, data, shape, choice);
     } else if (asked > 0.5) {
@@ -127,6 +128,21 @@ private:
   Solver<L> solver;
   Point<L> own;
   double parameters[L::parameters + 1], clock;
+
+  NEML2AOT_SHARED __attribute__((flatten)) bool
+  update_hastily(const MgisCall& call, bool with_tangent, const Compliance<L>& compliance) {
+    const Shape shape(Hypothesis::solid);
+    Point<L> point;
+    read(call, shape, {}, point);
+    Solver<L>::solve_hastily(point);
+    if (point.status || point.has_initial_stress() || !compliance.fits(point))
+      return false;
+    if (with_tangent)
+      write_small_tangent(call.data.K, shape,
+                          [&](int k) NEML2AOT_VISITOR { return point.tangent[k]; });
+    write(call.data, shape, {}, point, compliance);
+    return true;
+  }
 
   static NEML2AOT_INLINE double held(const MgisState& end, Shape shape) {
     return shape.holds_stress() ? end.externals[1 + L::fields] : 0;
@@ -194,7 +210,7 @@ private:
   }
 
   NEML2AOT_INLINE void write(const MgisData& data, Shape shape, Choice choice, Point<L>& point,
-                             const Compliance<L>* compliance) {
+                             const Compliance<L>& compliance) {
     double has_started = 1;
     clock += data.dt;
     move_times(point.state, point.origin);
@@ -292,14 +308,11 @@ int update(const MgisCall& call) {
   Room<Behaviour<L>> room;
   if (!room.get())
     return -1;
-  // The usual hypothesis gets code in which its components are constants.
-  if (!L::finite && Point<L>::is_small && call.hypothesis == Hypothesis::solid &&
-      call.data.dt >= 0) {
-    const double asked = call.data.K[0];
-    if (asked == 4 ? room.get()->update_usual(call, Hypothesis::solid, true)
-                   : asked == 0 && room.get()->update_usual(call, Hypothesis::solid, false))
-      return 1;
-  }
+  const double asked = call.data.K[0];
+  const bool is_usual = has_usual_route<L> && !L::finite && call.hypothesis == Hypothesis::solid &&
+                        call.data.dt >= 0 && (asked == 0 || asked == 4);
+  if (is_usual && room.get()->update_usual(call, asked == 4, Kept<L>::of_thread()))
+    return 1;
   return room.get()->update_any(call);
 }
 

@@ -55,6 +55,12 @@ void run(P* points, int count, bool with_tangent, void* scratch) {
     points[i].status = status[i];
 }
 
+/// Packs have no quicker way than the whole kernel.
+template <class K, class P>
+NEML2AOT_INLINE void run_hastily(P& point) {
+  point.status = -1;
+}
+
 template <class K, class P>
 NEML2AOT_INLINE double last_tangent(const P& point, const void* /*scratch*/, int k) {
   return point.tangent[k];

@@ -92,8 +92,6 @@ template <class L>
 struct Point {
   /// How many a kernel takes at once.
   static constexpr int most = 64;
-  /// Whether copying it is a large share of a call's time.
-  static constexpr bool is_small = L::states <= 64;
 
   /// The strain in Mandel form, or else the deformation gradient by rows.
   double load[9], old_load[9];

@@ -45,6 +45,12 @@ public:
         iterate(points[i], L::finite ? free & 7 : free, held);
   }
 
+  /// Fails a solid point that flows, and gives any other its tangent too.
+  static NEML2AOT_INLINE void solve_hastily(P& point) {
+    run_hastily<typename L::Solid>(point);
+    finish(point, true);
+  }
+
   /// An entry of the tangent of the last point that was solved.
   NEML2AOT_INLINE double tangent(const P& point, Free free, int k) const {
     return !free ? last_tangent<typename L::Solid>(point, scratch, k)
@@ -86,16 +92,18 @@ private:
   template <class K>
   NEML2AOT_INLINE void evaluate(P* points, int count, bool with_tangent) {
     run<K>(points, count, with_tangent, scratch);
-    for (int k = 0; k < count; ++k) {
-      P& point = points[k];
-      L::shift(point);
-      NEML2AOT_EACH
-      for (int i = 0; i < (L::by_rate ? 36 : 0); ++i)
-        if (with_tangent)
-          point.tangent[i] = (L::by_load ? point.tangent[i] : 0) + point.by_rate[i] / point.step;
-      if (L::finite && point.status && determinant(point.load) <= 0)
-        point.status = inside_out;
-    }
+    for (int k = 0; k < count; ++k)
+      finish(points[k], with_tangent);
+  }
+
+  static NEML2AOT_INLINE void finish(P& point, bool with_tangent) {
+    L::shift(point);
+    NEML2AOT_EACH
+    for (int i = 0; i < (L::by_rate ? 36 : 0); ++i)
+      if (with_tangent)
+        point.tangent[i] = (L::by_load ? point.tangent[i] : 0) + point.by_rate[i] / point.step;
+    if (L::finite && point.status && determinant(point.load) <= 0)
+      point.status = inside_out;
   }
 
   /// Whether an empty increment loses the stress, and ends as it would have without it.

@@ -10,15 +10,16 @@ namespace neml2aot::detail {
 template <class L>
 class Umat {
 public:
-  /// Takes a call that needs no special care, with the point in registers. Otherwise it returns
-  /// false, and has changed nothing.
-  NEML2AOT_INLINE bool update_usual(const UmatCall& call, Components element) {
+  /// Returns whether it took the call. If not, it has changed nothing.
+  NEML2AOT_INLINE bool update_usual(const UmatCall& call, Components element, Kept<L>& kept) {
     if (call.time[1] == 0)
       return false;
-    const Compliance<L>* const compliance = Compliance<L>::kept();
+    const auto hastily = [&]() NEML2AOT_VISITOR { return update_hastily(call, kept.compliance); };
+    if (L::has_shortcut && element.shear == 3 && kept.hope.tries(hastily))
+      return true;
     Point<L> point;
     read(call, element, point);
-    if (Compliance<L>::is_needed && !compliance->fits(point))
+    if (!kept.compliance.fits(point))
       return false;
     solver.solve(&point, 1, element.free(), true);
     if (point.status)
@@ -26,7 +27,7 @@ public:
     write_tangents(call, element, point, [&](int k) NEML2AOT_VISITOR {
       return solver.tangent(point, element.free(), k);
     });
-    write(call, element, point, compliance);
+    write(call, element, point, kept.compliance);
     return true;
   }
 
@@ -39,12 +40,25 @@ public:
     if (point.status)
       return fail(call, element, point);
     write_any_tangents(call, element, point);
-    write(call, element, point, Compliance<L>::of(point, solver));
+    write(call, element, point, Kept<L>::of_thread().compliance.of(point, solver));
   }
 
 private:
   Solver<L> solver;
   Point<L> own;
+
+  static NEML2AOT_SHARED __attribute__((flatten)) bool
+  update_hastily(const UmatCall& call, const Compliance<L>& compliance) {
+    const Components element{3, 3, false};
+    Point<L> point;
+    read(call, element, point);
+    Solver<L>::solve_hastily(point);
+    if (point.status || !compliance.fits(point))
+      return false;
+    write_tangents(call, element, point, [&](int k) NEML2AOT_VISITOR { return point.tangent[k]; });
+    write(call, element, point, compliance);
+    return true;
+  }
 
   /// The free strains follow the state. To many models they are only a first guess.
   static NEML2AOT_INLINE bool keeps_free(const UmatCall& call, Components element) {
@@ -103,7 +117,7 @@ private:
   }
 
   static NEML2AOT_INLINE void write(const UmatCall& call, Components element, const Point<L>& point,
-                                    const Compliance<L>* compliance) {
+                                    const Compliance<L>& compliance) {
     element.write(point.stress, call.stress, 1);
     write_state(point, call.statev, 1);
     if (keeps_free(call, element))
@@ -156,14 +170,12 @@ int update(const UmatCall& call) {
   if (*call.ntens != *call.ndi + *call.nshr)
     call.stop("NTENS = %d is not NDI + NSHR", *call.ntens);
   // The usual elements get code in which their components are constants.
-  const auto is = [&](int direct, int shear) NEML2AOT_VISITOR {
-    return Point<L>::is_small && *call.ndi == direct && *call.nshr == shear;
+  const auto takes = [&](int direct, int shear) NEML2AOT_VISITOR {
+    return has_usual_route<L> && *call.ndi == direct && *call.nshr == shear &&
+           room.get()->update_usual(call, {direct, shear, false}, Kept<L>::of_thread());
   };
-  if (is(3, 3) && room.get()->update_usual(call, {3, 3, false}))
-    return 0;
-  if (L::has_sheet && is(2, 1) && room.get()->update_usual(call, {2, 1, false}))
-    return 0;
-  room.get()->update_any(call, {*call.ndi, *call.nshr, false});
+  if (!takes(3, 3) && !takes(3, 1) && !(L::has_sheet && takes(2, 1)))
+    room.get()->update_any(call, {*call.ndi, *call.nshr, false});
   return 0;
 }
 

@@ -42,6 +42,7 @@ private:
   static constexpr int chunk = sizeof(Point<L>) <= 4096 ? 32 : 8;
 
   Solver<L> solver;
+  Compliance<L>& compliance = Kept<L>::of_thread().compliance;
   Point<L> points[chunk];
   double parameters[L::parameters + 1];
 
@@ -118,7 +119,7 @@ private:
       complete(point.old_load, free, point.old_free, old);
       volume = (determinant(F) + determinant(old)) / 2;
     }
-    const Energy parts = energy(point, free, Compliance<L>::of(point, solver));
+    const Energy parts = energy(point, free, compliance.of(point, solver));
     const double scale = 1 / (call.density[k] * volume), lost = parts.plastic + parts.creep;
     call.ener_intern_new[k] = Number(call.ener_intern_old[k] + scale * (parts.stored + lost));
     call.ener_inelas_new[k] = Number(call.ener_inelas_old[k] + scale * lost);
