@@ -61,11 +61,13 @@ def host_builds(task: Task) -> list[Build]:
             lambda program: host_kernel(task, program),
         )
         name, members, exports, instructions = _adapt(material, host, options)
-    for variable, number in material.layout.fields.items() if host != "mgis" else ():
-        task.run.notes.append(
-            f"--{host}: {variable!r} is read from field variable {number}. If it is the time or "
-            f"the temperature, add --rename-input {variable}:t or {variable}:temperature."
-        )
+    shown = {port.source_name: port.name for port in material.program.inputs}
+    task.run.notes += [
+        f"--{host}: {variable!r} is read from field variable {number}. If it is the time or "
+        f"the temperature, add --rename-input {variable}:t or {variable}:temperature."
+        for variable, number in material.layout.fields.items()
+        if host != "mgis" and shown[variable] != f"field{number}"
+    ]
     packs = host == "vumat" or bool(material.solid.kernel.sites)
     part = make_part(host, name, law(material, members), packs, exports)
     target = cpu_target(options.cpu_targets)

@@ -111,10 +111,12 @@ class Options:
             _among("--finite-strain", [self.finite_strain], STRAIN_MEASURES)
         # A deck's 80 characters must also hold ABAQUSNL_ or _PSTRESS.
         name, form = self.material_name, "[A-Za-z][A-Za-z0-9_-]{0,69}"
-        if name is not None and not (re.fullmatch(form, name) and plain_name(name)):
+        if name is not None and not (
+            re.fullmatch(form, name) and plain_name(name) and "--" not in name
+        ):
             raise InputError(
                 f"--material-name cannot be {name!r}. A name starts with a letter, and has at most "
-                "70 letters, digits, underscores and hyphens. ABAQUS is only a prefix."
+                "70 letters, digits, underscores and single hyphens. ABAQUS is only a prefix."
             )
 
     def _check_neuron(self) -> None:

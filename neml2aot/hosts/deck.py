@@ -29,7 +29,7 @@ def deck(material: Material, host: str) -> str:
     lines += [f"** field variable {number}: {name!a}" for name, number in layout.fields.items()]
     lines.append(_STANDARD if host == "umat" else _EXPLICIT)
     if layout.is_finite and host == "umat":
-        lines.append("** The steps need NLGEOM.")
+        lines.append("** The steps need NLGEOM. In Abaqus, give solid elements no *ORIENTATION.")
     lines += _name(material, host)
     lines += _properties(program.parameters)
     lines += _state(layout)

@@ -7,15 +7,24 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from support import HIT, ROOT
-from umat_host import HERE, VOIGT, Umat, mandel_strain, matrix, voigt_stress
+from umat_host import (
+    ANISOTROPIC,
+    HERE,
+    J2,
+    RENAMES,
+    VOIGT,
+    Umat,
+    close,
+    mandel_strain,
+    matrix,
+    voigt_stress,
+)
 
 import neml2aot
 from neml2aot.cli.compile import main
 from neml2aot.errors import InputError
 from neml2aot.types import MRP, euler_rodrigues
 
-J2, ANISOTROPIC = HIT / "j2_plasticity.i", HERE / "anisotropic.i"
-RENAMES = {"inputs": {"eps": "strain", "theta": "T"}, "outputs": {"sigma": "stress"}}
 # DTIME, DTEMP and DSTRAN. No two shears are the same.
 PATH = np.array(
     [
@@ -24,26 +33,6 @@ PATH = np.array(
         [2.0, 25, -3e-3, 5e-4, 1e-3, -4e-3, 6e-4, 2.5e-3],
     ]
 )
-
-
-@pytest.fixture(scope="module")
-def anisotropic(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("anisotropic") / "model"
-    return Umat(ANISOTROPIC, folder, promoted=["*.eta", "*.value"], renames=RENAMES)
-
-
-@pytest.fixture(scope="module")
-def plastic(tmp_path_factory):
-    return Umat(J2, tmp_path_factory.mktemp("plastic") / "model")
-
-
-@pytest.fixture(scope="module")
-def rate_form(tmp_path_factory):
-    return Umat(HERE / "rate_form.i", tmp_path_factory.mktemp("rate_form") / "model")
-
-
-def close(actual, expected, rtol):
-    assert_allclose(actual, expected, rtol=0, atol=rtol * np.abs(expected).max())
 
 
 def eager_stresses(source, path, strain="strain", stress="stress", overrides=()):
@@ -223,7 +212,7 @@ def test_the_example_input_runs(plastic):
 
 
 def test_the_files_are_planned_checksummed_and_reproducible(plastic, tmp_path, capsys):
-    plan = neml2aot.plan_export_artifacts(J2, "model", emit="kernel", umat=True)
+    plan = neml2aot.plan_export_artifacts(J2, "model", emit="kernel", umat=True, vumat=True)
     files = ["umat/umat.cpp", "umat/umat.o", "umat/libumat.so", "umat/material.inp"]
     builds = json.loads((plastic.folder / "metadata.json").read_text())["builds"]
     assert set(files) < {file["path"] for b in builds for file in b["files"]} < {*plan.artifacts}

@@ -1,21 +1,30 @@
 """A compiled UMAT, called from the Fortran example or through ctypes."""
 
-import ctypes
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT
+from callers import umat
+from numpy.testing import assert_allclose
+from support import HIT, ROOT
 
 import neml2aot
 
 HERE = Path(__file__).parent
+J2, ANISOTROPIC = HIT / "j2_plasticity.i", HERE / "anisotropic.i"
+RENAMES = {"inputs": {"eps": "strain", "theta": "T"}, "outputs": {"sigma": "stress"}}
+# Those of J2.
+E, NU, YIELD, HARDENING = 210000, 0.3, 355, 1500
 # The tensor indices of Abaqus's components, and of Mandel's.
 VOIGT = np.array([(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]).T
 MANDEL = np.array([(0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)]).T
 SHEAR = np.array([0, 0, 0, 1, 1, 1])
+
+
+def close(actual, expected, rtol):
+    assert_allclose(actual, expected, rtol=0, atol=rtol * np.abs(expected).max())
 
 
 def matrix(components, order=VOIGT):
@@ -33,12 +42,12 @@ def voigt_stress(mandel):
 
 
 class Umat:
-    def __init__(self, source, folder, **options):
-        neml2aot.export_model_for_aoti(source, "model", folder, emit="kernel", umat=True, **options)
+    def __init__(self, source, folder, model="model", **options):
+        neml2aot.export_model_for_aoti(source, model, folder, emit="kernel", umat=True, **options)
         self.folder, self.deck = folder, (folder / "umat/material.inp").read_text()
-        self.library = ctypes.CDLL(folder / "umat/libumat.so")
+        self.library = folder / "umat/libumat.so"
         self.props = [float(word) for word in self.data("*USER MATERIAL")]
-        self.nstatv = int(self.data("*DEPVAR")[0])
+        self.nstatv = int((self.data("*DEPVAR") or [0])[0])
 
     def data(self, keyword):
         lines = self.deck.partition("\n" + keyword)[2].partition("\n*")[0].splitlines()[1:]
@@ -51,18 +60,21 @@ class Umat:
 
     def call(self, dstran, **given):
         """The arguments after one call."""
-        zeros = {"stress": 6, "statev": self.nstatv, "ddsdde": 36, "ddsddt": 6, "stran": 6}
-        values = {name: np.zeros(size) for name, size in zeros.items()} | {"dstran": dstran}
-        values |= {"time": [0, 0], "dtime": 1, "temp": 300, "dtemp": 0, "props": self.props}
-        values |= {"drot": np.eye(3), "pnewdt": 1e36, "unused": np.zeros(10)} | given
-        args = {name: np.array(x, np.float64, order="F") for name, x in values.items()}
-        counts = {"three": 3, "ntens": 6, "nstatv": self.nstatv, "nprops": len(self.props)}
-        args |= {name: np.array(x, np.int32) for name, x in counts.items()}
-        order = """stress statev ddsdde unused unused unused unused ddsddt unused unused stran
-            dstran time dtime temp dtemp unused unused unused three three ntens nstatv props nprops
-            unused drot pnewdt unused unused unused three three three three three three"""
-        self.library.umat_(*(args[name].ctypes for name in order.split()))
-        return args | {"ddsdde": args["ddsdde"].reshape(6, 6).T}
+        defaults = {"statev": np.zeros(self.nstatv), "props": self.props}
+        return umat(self.library, dstran, **defaults | given)
+
+    def steps(self, increments, **given):
+        """The arguments after each call. An increment is DSTRAN, or else the F at its end."""
+        kept, found = {"statev": np.zeros(self.nstatv + 6)} | given, []
+        for k, increment in enumerate(increments):
+            is_finite = np.ndim(increment) == 2
+            kept |= {"time": [k, k]} | ({"dfgrd1": increment} if is_finite else {})
+            size = given.get("ndi", 3) + given.get("nshr", 3)
+            found.append(last := self.call(np.zeros(size) if is_finite else increment, **kept))
+            assert last["pnewdt"] > 1
+            kept |= {name: last[name] for name in ("stress", "statev", "sse", "spd", "scd")}
+            kept |= {"stran": last["stran"] + last["dstran"], "dfgrd0": last["dfgrd1"]}
+        return {name: np.array([x[name] for x in found]) for name in found[0]}
 
     def fortran(self, increments, temp=300, props=None, nstatv=None):
         """Each increment is DTIME, DTEMP and DSTRAN. Returns the finished process."""

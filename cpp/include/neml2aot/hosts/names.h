@@ -17,14 +17,15 @@ public:
     return n;
   }
 
-  /// CalculiX needs the prefix, and passes on what follows it. `name` is in upper case.
+  /// CalculiX needs the prefix, and passes on what follows it. Several materials of a
+  /// deck can be one law, as NAME--ONE and NAME--TWO. `name` is in upper case.
   bool is(const char* name) const {
     int at = after(0, "ABAQUS", 0);
     at = at ? after(at, "NL", at) : 0;
     while (!ends(at) && text[at] == '_')
       ++at;
     at = after(at, name, -1);
-    return at >= 0 && (ends(at) || text[at] == '-' || ends(after(at, "_PSTRESS", at)));
+    return at >= 0 && (ends(at) || after(at, "--", 0) || ends(after(at, "_PSTRESS", at)));
   }
 
   /// Abaqus/Explicit passes a shell as it does a plane-strain element, so the name must tell.

@@ -174,6 +174,8 @@ int update(const VumatCall& call) {
   const bool is_sheet = MaterialName(call.cmname).is_plane_stress();
   if (is_sheet && (element.direct == 1 || element.shear != 1))
     call.stop("the name of the material ends in _PSTRESS, but the element is not in plane stress");
+  if (!is_sheet && element.direct == 3 && element.shear == 1 && *call.total_time == 0)
+    call.note_plane_strain();
   Room<Vumat<L>> room;
   if (!room.get())
     call.stop("there is no memory for the model");

@@ -2,6 +2,7 @@
 // and is column-major.
 #pragma once
 
+#include <atomic>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -43,6 +44,17 @@ struct VumatCall {
       xplb_exit_();
 #endif
     std::exit(EXIT_FAILURE);
+  }
+
+  /// A shell that was taken for a solid would be too stiff, and nothing else would show it.
+  __attribute__((cold)) void note_plane_strain() const {
+    static std::atomic<bool> is_said{false};
+    if (!is_said.exchange(true))
+      std::fprintf(
+          stderr,
+          "neml2aot VUMAT: the elements of '%.*s' are taken as plane strain or "
+          "axisymmetric. If they are shells or in plane stress, end the name in _PSTRESS.\n",
+          MaterialName(cmname).length(), cmname);
   }
 };
 

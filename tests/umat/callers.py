@@ -1,0 +1,112 @@
+"""Each host's call, through ctypes. It needs no torch, so a process of its own starts quickly."""
+
+import ctypes
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+_UMAT = """stress statev ddsdde sse spd scd unused ddsddt unused unused stran dstran time dtime temp
+    dtemp predef dpred cmname ndi nshr ntens nstatv props nprops unused drot pnewdt unused dfgrd0
+    dfgrd1 noel npt npt npt kstep kinc"""
+_VUMAT = """nblock ndir nshr nstatev nfieldv nprops nfieldv time time dt cmname unused unused props
+    density strain_inc unused temp stretch_old unused unused stress_old state_old intern_old
+    inelas_old temp stretch_new unused unused stress_new state_new intern_new inelas_new"""
+
+
+def _fortran(library, routine, order, values, integers, real=np.float64):
+    name = values.pop("cmname").ljust(80).encode()
+    args = {
+        key: np.array(x, np.int32 if key in integers.split() else real, order="F")
+        for key, x in values.items()
+    }
+    addresses = (name if key == "cmname" else args[key].ctypes for key in order.split())
+    getattr(ctypes.CDLL(library), routine)(*addresses)
+    return args
+
+
+def umat(library, dstran, routine="umat_", **given):
+    """The arguments after the call."""
+    n = len(dstran)
+    values = {name: np.zeros(n) for name in ("stress", "stran", "ddsddt")}
+    values |= dict.fromkeys(("drot", "dfgrd0", "dfgrd1"), np.eye(3))
+    values |= dict.fromkeys(("sse", "spd", "scd", "dtemp", "predef", "dpred"), 0)
+    values |= dict.fromkeys(("dtime", "noel", "npt", "kstep", "kinc"), 1)
+    values |= {"dstran": dstran, "ddsdde": np.zeros((n, n)), "time": [0, 0], "temp": 300}
+    values |= {"statev": [], "props": [], "pnewdt": 1e36, "unused": np.zeros(10)}
+    values |= {"cmname": "ANY", "ndi": {1: 1, 3: 2}.get(n, 3), "ntens": n} | given
+    values |= {"nshr": n - values["ndi"]}
+    values |= {"nstatv": len(values["statev"]), "nprops": len(values["props"])}
+    integers = "ndi nshr ntens nstatv nprops noel npt kstep kinc"
+    return _fortran(library, routine, _UMAT, values, integers)
+
+
+def vumat(library, strain_inc, state_old, real=np.float64, **given):
+    """Each array has a row for each point."""
+    points, n = np.shape(strain_inc)
+    values = {"strain_inc": strain_inc, "state_old": state_old, "state_new": 0 * state_old}
+    values |= dict.fromkeys(("stress_old", "stress_new"), np.zeros((points, n)))
+    values |= dict.fromkeys(("stretch_old", "stretch_new"), np.tile(np.arange(n) < 3, (points, 1)))
+    energies = "intern_old", "inelas_old", "intern_new", "inelas_new"
+    values |= dict.fromkeys((*energies, "temp"), np.zeros(points))
+    values |= {"unused": np.zeros((points, 9)), "density": np.full(points, 2), "props": []}
+    values |= {"time": 1, "dt": 1, "cmname": "ANY"} | given
+    values |= {"nblock": points, "ndir": 3, "nshr": n - 3, "nstatev": state_old.shape[1]}
+    values |= {"nfieldv": 0, "nprops": len(values["props"])}
+    integers = "nblock ndir nshr nstatev nfieldv nprops"
+    return _fortran(library, "vumat_", _VUMAT, values, integers, real)
+
+
+class Behaviour:
+    """Described by its library's symbols, as a host of MFront's generic interface finds it."""
+
+    def __init__(self, library, name, hypothesis="Tridimensional"):
+        self.library, self.name, self.hypothesis = ctypes.CDLL(library), name, hypothesis
+        self.size = 6 if hypothesis == "Tridimensional" else 3 if "calGen" in hypothesis else 4
+        sizes = {0: 1, 1: self.size, 3: 2 * self.size - 3}
+        names, self.spans, self.states = self.list("InternalStateVariables"), {}, 0
+        types = self._symbol(ctypes.c_int * len(names), "InternalStateVariablesTypes")
+        for name, code in zip(names, types, strict=True):
+            self.spans[name] = slice(self.states, self.states + sizes[code])
+            self.states += sizes[code]
+
+    def _symbol(self, kind, key):
+        own = f"{self.name}_{self.hypothesis}_{key}"
+        return kind.in_dll(
+            self.library, own if hasattr(self.library, own) else f"{self.name}_{key}"
+        )
+
+    def list(self, key):
+        count = self._symbol(ctypes.c_ushort, f"n{key}").value
+        return [name.decode() for name in self._symbol(ctypes.c_char_p * count, key)]
+
+    def step(self, strain, before=None, dt=1, asked=4, properties=(), externals=(300,)):
+        """The end of a step, which can be the next one's start."""
+        zeros = {"strain": self.size, "stress": self.size, "variables": self.states}
+        zeros |= {"stored": (), "dissipated": ()}
+        start = {name: np.zeros(size) for name, size in zeros.items()}
+        start |= {"density": 2, "properties": properties, "externals": externals} | (before or {})
+        end = start | {"strain": strain, "externals": externals, "factor": 1, "sound": 0}
+        end |= {"K": np.full((self.size, self.size), asked)}
+        start, end = ({name: np.array(x, float) for name, x in s.items()} for s in (start, end))
+        message = ctypes.create_string_buffer(512)
+        order = "strain stress density properties variables stored dissipated externals"
+        arrays = [end[x] for x in ("K", "factor", "sound")]
+        arrays += [side[name] for side in (start, end) for name in order.split()]
+        data = np.array([ctypes.addressof(message), 0, *(x.ctypes.data for x in arrays)], np.uint64)
+        data.view(float)[1] = dt
+        status = getattr(self.library, f"{self.name}_{self.hypothesis}")(data.ctypes)
+        end["status"] = status
+        self.message = message.value.decode()
+        return end
+
+
+def last_words(caller, *args, **given):
+    """What a call that stops its host prints."""
+    code = "import pickle, sys; f, args, given = pickle.load(sys.stdin.buffer); f(*args, **given)"
+    line, sent = [sys.executable, "-c", code], pickle.dumps((caller, args, given))
+    done = subprocess.run(line, input=sent, capture_output=True, cwd=Path(__file__).parent)
+    assert done.returncode == 1 and b"Traceback" not in done.stderr, done.stderr
+    return done.stderr.decode()
