@@ -5,6 +5,7 @@
 #   dpkg-dev make gfortran libspooles-dev libarpack2-dev liblapack-dev
 set -eu
 umat=$(realpath "$1")
+bridge=$(realpath "$(dirname "$0")/finite_strain.f90")
 mkdir -p "$2"
 cd "$2"
 folder=$PWD
@@ -13,5 +14,6 @@ cd calculix-ccx-*/ccx_*/src
 level=${OPTIMISE:--O2}
 make FFLAGS="-w $level -fallow-argument-mismatch" \
   CFLAGS="-w $level -I/usr/include/spooles -DARCH=Linux -DSPOOLES -DARPACK -DMATRIXSTORAGE"
-# An object that comes before the archive keeps the archive's own UMAT out.
-gfortran -o "$folder/ccx" ccx_*.o "$umat" ccx_*.a -lspooles -larpack -llapack -lblas -fopenmp
+# What comes before the archive keeps out the archive's own UMAT and its bridge to one.
+gfortran -O2 -o "$folder/ccx" ccx_*.o "$umat" "$bridge" ccx_*.a \
+  -lspooles -larpack -llapack -lblas -fopenmp
