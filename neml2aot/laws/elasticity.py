@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import torch
 
+from neml2aot.laws.limited import Limited, Limits
 from neml2aot.laws.lists import total
 from neml2aot.laws.ranges import Positive
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
@@ -91,6 +92,24 @@ class LinearIsotropicElasticity(ElasticConstants):
         # Not through lambda, which is infinite for an incompressible solid.
         E, nu = constants["E"], constants["nu"]
         return (1 + nu) / E * x - nu / E * tr(x) * eye(x)
+
+
+@register
+class HookeElasticity(Limited):
+    """LinearIsotropicElasticity from E and nu, which must be those of a stable solid."""
+
+    strain = Input(SR2, doc="The elastic strain")
+    stress = Output(SR2, doc="The stress")
+    E = Parameter(Scalar, doc="Young's modulus")
+    nu = Parameter(Scalar, doc="Poisson's ratio")
+
+    def limits(self, E: Scalar, nu: Scalar) -> Limits:
+        yield E <= 0, "E", "must be positive"
+        yield (nu <= -1) | (nu >= 0.5), "nu", "must lie between -1 and 0.5"
+
+    def forward(self, strain: SR2, E: Scalar, nu: Scalar) -> SR2:
+        lam, G = lame({"E": self.allowed(E=E, nu=nu) * E, "nu": nu})
+        return lam * tr(strain) * eye(strain) + 2 * G * strain
 
 
 @register

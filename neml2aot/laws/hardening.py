@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from neml2aot.laws.ranges import Positive, together
 from neml2aot.models.leaf import Input, Leaf, Output, Parameter
 from neml2aot.schema import register
-from neml2aot.types import EPS, SR2, Scalar, clamp, exp, log, norm, sign, signed_pow
+from neml2aot.types import EPS, SR2, Scalar, clamp, exp, log, norm, sign, signed_pow, where
 from neml2aot.types.algebra import norm_pow
 
 # A stress moves by under 1e-12 of the stiffness if a curve is straightened below this strain.
 _LEAST_STRAIN = 1e-12
+# The share of its strength that a melt keeps, since a yield surface of no size has no normal.
+_LEAST_STRENGTH = 1e-6
 
 
 def _power(x: Scalar, n: Scalar) -> Scalar:
@@ -71,7 +75,7 @@ class SwiftIsotropicHardening(_IsotropicHardening):
 class JohnsonCookIsotropicHardening(_IsotropicHardening):
     """h = (A + B ep^n) (1 + C ln(rate / reference_rate)) (1 - ((T - Tr) / (Tm - Tr))^m). This is
     the whole flow stress, so use it with a yield stress of zero. The second factor is 1 below
-    the reference rate, and the third below Tr. Either may be left out.
+    the reference rate, and the third below Tr; that stays above 1e-6. Either may be left out.
     """
 
     rate = Input(Scalar, "plastic_strain_rate", "The rate of ep, if C is given", optional=True)
@@ -101,8 +105,9 @@ class JohnsonCookIsotropicHardening(_IsotropicHardening):
         if rate is not None:
             h = h * (1 + c["C"] * log(clamp(rate / c["reference_rate"], lo=1.0)))
         if T is not None:
-            homologous = clamp((T - c["Tr"]) / (c["Tm"] - c["Tr"]), 0.0, 1.0)
-            h = h * (1 - homologous ** c["m"])
+            span = where(c["Tm"] > c["Tr"], c["Tm"] - c["Tr"], math.nan)
+            homologous = clamp((T - c["Tr"]) / span, lo=0.0)
+            h = h * clamp(1 - homologous ** c["m"], lo=_LEAST_STRENGTH)
         return h
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 from neml2aot.models import Leaf, Parameter
 from neml2aot.schema import REQUIRED
-from neml2aot.types import Scalar
+from neml2aot.types import Scalar, where
 
 
 class Positive(Parameter):
-    """A Scalar that the file must give above zero or, with `or_zero`, not below."""
+    """A Scalar above zero or, with `or_zero`, not below. Any other is an error in the file, and
+    fails its point if it comes at run time."""
 
     def __init__(
         self, doc: str, *, default: float | None = REQUIRED, or_zero: bool = False
@@ -18,11 +21,15 @@ class Positive(Parameter):
 
     def bind(self, leaf: Leaf) -> None:
         super().bind(leaf)
+        leaf.guards[self.attribute] = self.guarded
         if self.attribute in leaf.parameter_layouts:
             least = float(leaf.parameter(self.attribute).data.detach().min())
             if least < 0 or (least == 0 and not self.or_zero):
                 rule = "cannot be negative" if self.or_zero else "must be positive"
                 raise leaf.error(f"{rule}, but is {least:g}", self.option)
+
+    def guarded(self, x: Scalar) -> Scalar:
+        return where(x < 0 if self.or_zero else x <= 0, math.nan, x)
 
 
 def together(leaf: Leaf, *options: str) -> bool:

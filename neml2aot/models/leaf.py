@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -146,6 +146,8 @@ class Leaf(Model):
         self.parameter_layouts: dict[str, tuple[Kind, int]] = {}
         self.wired: dict[str, str] = {}
         self.baked: set[str] = set()
+        # What a parameter passes through if it is wired, and so cannot be checked beforehand.
+        self.guards: dict[str, Callable[[Any], Any]] = {}
         super().__init__(block, factory)
 
     def add_input(self, variable: str, kind: Kind) -> Key:
@@ -235,7 +237,8 @@ class Leaf(Model):
         if source == "parameter":
             if name not in self.wired:
                 return self.parameter(name)
-            name = self.wired[name]
+            value = self.fetch(("input", self.wired[name]), inputs)
+            return self.guards[name](value) if name in self.guards else value
         value, kind = inputs[name], self.input_spec[name]
         return value if type(value) is kind else kind(value)
 

@@ -34,6 +34,11 @@ def orthotropic(strain):
 
 CASES = [
     Case(
+        "HookeElasticity",
+        "E=260 nu=0.3",
+        expected=lambda e: 200 * e + 150 * e[:, :3].sum(-1, keepdim=True) * (torch.arange(6) < 3),
+    ),
+    Case(
         "OrthotropicElasticity",
         "E1=10 E2=20 E3=40 nu12=0.3 nu13=0.1 nu23=0.2 G12=5 G13=6 G23=7",
         expected=orthotropic,

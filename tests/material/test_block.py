@@ -5,15 +5,16 @@ import math
 import pytest
 import torch
 from material.stepping import STEEL, eager, history, path, source
-from support import HIT, assert_matches
+from support import HIT, assert_matches, compiled
 
 import neml2aot
-from neml2aot import InputError
+from neml2aot import ConvergenceError, InputError
 from neml2aot.cli import inspect
 from neml2aot.loading import load_string
 from neml2aot.models.parameters import parameter_spellings
 
 PLASTIC = f"{STEEL}  yield_stress = 200"
+COPPER = f"{STEEL} [johnson_cook] A = 90  B = 290  n = 0.3  m = 1.1  Tr = 290  Tm = 1350 []"
 HILL = "G = 0.6  H = 0.4  L = 1.3  M = 1.6  N = 2.1"
 EVERYTHING = f"""temperatures = '300 600'  E = '2e5 1.6e5'  nu = 0.3  alpha = 1e-5  T0 = 300
     temperature = T  max_substepping_level = 2
@@ -105,6 +106,29 @@ def test_a_potential_gives_the_direction_of_flow():
     assert_matches(mises(stress) + stress[:, 0] / math.sqrt(3), numbers(200))
 
 
+def test_a_melt_flows_and_keeps_its_pressure(tmp_path):
+    (tmp_path / "model.i").write_text(source(COPPER))
+    strain = shear(0, 0.01, 0.03) + numbers(1, 1, 1, 0, 0, 0) * 1e-3
+    for model in (eager(COPPER), compiled(tmp_path / "model.i", tmp_path / "model")):
+        result = history(model, strain=strain, temperature=numbers(0, 1350, 2000))
+        assert_matches(result["stress"], numbers(500, 500, 500, 0, 0, 0).expand(2, 6), 1e-6)
+        assert_matches(result["equivalent_plastic_strain"], numbers(0.01, 0.03), 1e-6)
+
+
+def test_an_impossible_constant_at_run_time_fails_its_point(tmp_path):
+    (tmp_path / "model.i").write_text(source(f"{COPPER} [norton] K = 10  n = 3 []"))
+    model = compiled(tmp_path / "model.i", tmp_path / "model", promoted=["*"])
+    loads = {"t": numbers(0, 1), "strain": shear(0, 0.01), "temperature": numbers(400, 400)}
+    wrong = {"E": (2e5, -1), "nu": (0.3, 0.7), "norton.K": (10, -10), "norton.n": (3, 0)}
+    wrong |= {"johnson_cook.n": (0.3, -1), "johnson_cook.Tm": (1350, 100)}
+    for name, values in wrong.items():
+        model.set_parameter(name, numbers(*values))
+        with pytest.raises(ConvergenceError) as caught:
+            history(model, **loads)
+        assert caught.value.converged_mask.tolist() == [True, False]
+        model.set_parameter(name, numbers(*values)[0])
+
+
 def test_parameters_have_the_files_names():
     model = neml2aot.load_model(HIT / "hot_steel.i", "model")
     names = "E nu yield_stress voce.Q voce.b X1.C X1.gamma X2.C X2.gamma norton.K norton.n"
@@ -123,6 +147,9 @@ def test_parameters_have_the_files_names():
         ("yield_stress = 1", "needs 'E' and 'nu'"),
         (f"{STEEL}\nalpha = 1e-5", ":4: .*also needs 'T0'"),
         (f"{STEEL}\nyield_stress = -1", ":4: .*cannot be negative"),
+        (f"{STEEL} [prager] C = 9 []\nyield_stress = 0", ":4: .*surface of no size"),
+        (f"{STEEL}\nyield_stress = '20:200 1500:0'", ":4: .*surface of no size"),
+        (f"{STEEL}\n[tabular] plastic_strain = '0 1' stress = '9 0' []", ":4: .*no size"),
         (f"{STEEL}\nyield_stress = 200MPa", ":4: .*200MPa"),
         (f"{STEEL}\nyeild_stress = 200", ":4: .*Did you mean 'yield_stress'"),
         (f"{STEEL}\nyield_stress = '200 100'", ":4: .*needs the option 'temperatures'"),

@@ -31,7 +31,7 @@ class _Constant(Declaration):
 class InelasticMaterial(ComposedModel):
     """A small-strain material in textbook conventions. Blocks inside it give the criterion, the
     isotropic hardening, the back stresses and the rate law, and any constant may be a table in
-    temperature. See material.md.
+    temperature. See materials.md.
     """
 
     has_parts = True

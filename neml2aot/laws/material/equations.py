@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +14,7 @@ from neml2aot.laws.ranges import together
 from neml2aot.types import SR2
 
 _P = "equivalent_plastic_strain"
-# The open range of each constant of Hooke's law.
-_ELASTIC = {"E": (0, math.inf), "nu": (-1, 0.5)}
+_NO_SURFACE = "must be positive with no rate law: a yield surface of no size has no normal"
 
 
 def write_material(material: Any, x: Expansion) -> tuple[list[str], list[str]]:
@@ -87,33 +85,18 @@ class _Writer:
             inelastic += ["thermal_strain"]
         blocks += [self.difference("elastic_strain", material.strain, inelastic)]
         wiring = {"strain": "elastic_strain", "stress": material.stress}
-        part, is_isotropic = self.only(self.all("elasticity")), together(material, *_ELASTIC)
+        part, is_isotropic = self.only(self.all("elasticity")), together(material, "E", "nu")
         if part and is_isotropic:
             raise material.error(f"cannot be given as well as [{part.block.path}]", "E")
         if part:
             return [*blocks, self.law(part, part.laws[0], "law", **wiring)]
         if not is_isotropic:
             raise material.error("needs 'E' and 'nu', or a part that gives the elasticity")
-        return [*blocks, self.hooke(wiring)]
-
-    def hooke(self, wiring: dict[str, str]) -> str:
-        x, texts = self.x, []
-        for name, (low, high) in _ELASTIC.items():
-            given = x.top.fields[name]
-            curve = read_curve(given, x.grid(x.top))
-            for value in curve.values if curve else [parse_number(given.text.strip())]:
-                if value is not None and not low < value < high:
-                    rule = "be positive" if name == "E" else f"lie between {low} and {high}"
-                    raise given.error(f"must {rule}, but is {value:g}")
-            if not curve:
-                x.try_out("ScalarConstantParameter", x.top, value=given)
-            texts.append(x.tabulate(given, curve, x.top).text.strip())
-        kinds = "YOUNGS_MODULUS POISSONS_RATIO"
-        options = {"coefficients": " ".join(texts), "coefficient_types": kinds}
-        block = x.add("elasticity", "LinearIsotropicElasticity", **options, **wiring)
-        for name in _ELASTIC:
-            x.name(x.top.fields[name], block, name)
-        return block
+        constants = self.own(E="E", nu="nu")
+        return [
+            *blocks,
+            self.x.law("elasticity", "HookeElasticity", self.x.top, constants, **wiring),
+        ]
 
     def update(self, elastic: list[str]) -> str:
         """The step, by backward Euler."""
@@ -201,6 +184,11 @@ class _Writer:
             )
         if not (whole or constants or rate_law):
             raise self.material.error("needs 'yield_stress', or a rate law")
+        if not (terms or rate_law):
+            given = constants["yield_stress"]
+            curve = read_curve(given, self.x.grid(self.x.top))
+            if 0 in (curve.values if curve else [parse_number(given.text.strip())]):
+                raise given.error(_NO_SURFACE)
         for part in terms:
             self.equations.append(self.hardening(part, f"{part.name}_hardening", rate_law))
         names = {"isotropic_hardening": " ".join(f"{part.name}_hardening" for part in terms)}
@@ -209,7 +197,7 @@ class _Writer:
 
     def hardening(self, part: Part, name: str, rate_law: Part | None) -> str:
         if part.type == "Tabular":
-            return self.flow_curve(part, name)
+            return self.flow_curve(part, name, rate_law)
         wiring = {"isotropic_hardening": name}
         if part.laws == ("JohnsonCookIsotropicHardening",):
             if rate := part.block.fields.get("C"):
@@ -220,7 +208,7 @@ class _Writer:
                 wiring["temperature"] = self.material.temperature
         return self.law(part, part.laws[0], "law", **wiring)
 
-    def flow_curve(self, part: Part, name: str) -> str:
+    def flow_curve(self, part: Part, name: str, rate_law: Part | None) -> str:
         """The flow stress at some plastic strains, with a row for each temperature."""
         strains, stresses = (part.block.fields[key] for key in ("plastic_strain", "stress"))
         knots = rising(strains, strains.words(), "plastic strains")
@@ -232,6 +220,8 @@ class _Writer:
                 raise stresses.error(f"has {len(row)} values for {len(knots)} plastic strains")
             if min(map(stresses.number, row)) < 0:
                 raise stresses.error("cannot be negative")
+            if not rate_law and 0 in map(stresses.number, row[1:]):
+                raise stresses.error(_NO_SURFACE)
         kind, axes = "ScalarLinearInterpolation", {"argument": _P, "abscissa": words(knots)}
         if len(rows) > 1:
             grid = shared_temperatures(stresses, self.x.grid(part.block), len(rows), "rows")

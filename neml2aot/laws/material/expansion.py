@@ -49,10 +49,6 @@ class Expansion:
         self.blocks.append((REGISTRY[kind].SECTION, block))
         return block.name
 
-    def try_out(self, kind: str, at: Block, /, **options: Any) -> None:
-        """Build a law only for its checks."""
-        REGISTRY[kind](self._block("trial", kind, at, options), self.factory)
-
     def grid(self, at: Block) -> Field | None:
         return at.fields.get("temperatures") or self.top.fields.get("temperatures")
 
@@ -106,7 +102,9 @@ class Expansion:
         for T in sorted({T for curve in curves.values() for T in curve.temperatures}):
             row = {key: constants[key].with_text(words([x.at(T)])) for key, x in curves.items()}
             try:
-                self.try_out(kind, at, **{**constants, **row, **wiring})
+                REGISTRY[kind](
+                    self._block(label, kind, at, {**constants, **row, **wiring}), self.factory
+                )
             except InputError as error:
                 raise InputError(f"{error} (at the temperature {T:g})") from None
         given = {key: self.tabulate(x, curves.get(key), at) for key, x in constants.items()}
