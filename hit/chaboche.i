@@ -1,5 +1,7 @@
 # Chaboche viscoplasticity with two back stresses, for a stainless steel (MPa, s).
 # It goes through two cycles of 0.6 % strain amplitude.
+# YieldFunction has a factor of sqrt(2/3), so reference_stress, g and A are not the textbook's
+# constants. docs/materials.md converts them, and hot_steel.i needs no conversion.
 
 [Models]
   [elastic_strain]

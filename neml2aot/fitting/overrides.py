@@ -12,6 +12,7 @@ from neml2aot.fitting.problem import Problem
 from neml2aot.laws.elasticity import _SYMBOLS, ElasticConstants
 from neml2aot.laws.lists import Table
 from neml2aot.models.leaf import Leaf, Parameter
+from neml2aot.models.parameters import own_names
 from neml2aot.types import Scalar
 
 
@@ -20,7 +21,7 @@ def overrides(problem: Problem, values: Mapping[str, np.ndarray]) -> str:
     words: dict[str, list[str]] = {}
     # A block that stands for others knows how its constants were written.
     for part in problem.model.modules():
-        constants = getattr(part, "constants", {}).items()
+        constants = own_names(part).items()
         if own := {name: values[left.pop(x)].tolist() for name, x in constants if x in left}:
             words |= {f"{x.block_path}/{x.name}": x.words() for x in part.as_written(own)}
     for (leaf, attribute), name in left.items():

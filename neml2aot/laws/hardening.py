@@ -113,7 +113,9 @@ class JohnsonCookIsotropicHardening(_IsotropicHardening):
 
 @register
 class SlopeSaturationVoceIsotropicHardening(Leaf):
-    """Voce's law as a rate, dh/dt = sign(R) theta0 (1 - h / R) * flow rate."""
+    """Voce's law as a rate, dh/dt = sign(R) theta0 (1 - h / R) * flow rate. With the flow rate of
+    a YieldFunction, theta0 is sqrt(2/3) times the slope against equivalent plastic strain.
+    """
 
     rate = Input(Scalar, "flow_rate", "The rate of the plastic multiplier")
     h = Input(Scalar, "isotropic_hardening", "The growth h of the yield stress")
@@ -140,7 +142,7 @@ class PowerLawIsotropicHardeningStaticRecovery(Leaf):
 
 @register
 class LinearKinematicHardening(Leaf):
-    """Prager's rule, X = H Kp."""
+    """Prager's rule, X = H Kp. H is 2/3 of the uniaxial modulus C."""
 
     Kp = Input(SR2, "kinematic_plastic_strain", "The strain Kp that is conjugate to X")
     X = Output(SR2, "back_stress", "The centre X of the yield surface")

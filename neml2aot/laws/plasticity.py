@@ -26,7 +26,7 @@ class IsotropicMandelStress(Leaf):
 @register
 class YieldFunction(Leaf):
     """f = sqrt(2/3) (s - sy - h). Mind the factor, which textbooks lack: the flow rate is then
-    sqrt(3/2) times the rate of equivalent plastic strain. So Norton's K and n become
+    sqrt(3/2) times the rate of equivalent plastic strain. So Norton's K becomes
     reference_stress = K (2/3)^((n + 1) / (2 n)), and Chaboche's gamma becomes g = sqrt(2/3) gamma.
     Overstress and InelasticMaterial take textbook constants as they are.
     """

@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 Owner = tuple["Leaf", str]
 
 
+def own_names(model: Any) -> dict[str, Owner]:
+    """A block that stands for others has its own names for their parameters."""
+    return model.constants if getattr(type(model), "has_parts", False) else {}
+
+
 def _walk(model: Any, prefix: str = "", guesses: bool = False) -> Iterator[tuple[str, Owner, bool]]:
-    """Each path to each parameter, and whether it runs through a predictor. A block that stands
-    for others has `constants`, its own names for their parameters."""
-    for name, (leaf, attribute) in getattr(model, "constants", {}).items():
+    """Each path to each parameter, and whether it runs through a predictor."""
+    for name, (leaf, attribute) in own_names(model).items():
         if attribute in leaf.parameter_layouts:
             yield prefix + name, (leaf, attribute), guesses
     for name in getattr(model, "parameter_layouts", ()):
@@ -46,7 +50,7 @@ def parameter_spellings(model: Model) -> dict[str, Owner]:
         short[f"{leaf.block.name}.{name}"].append((leaf, name))
     part: Any
     for part in model.modules():
-        for name, owner in getattr(part, "constants", {}).items():
+        for name, owner in own_names(part).items():
             short[f"{part.block.name}.{name}"].append(owner)
     paths = {path: owner for path, owner, _ in _walk(model)}
     return {name: owners[0] for name, owners in short.items() if len(owners) == 1} | paths

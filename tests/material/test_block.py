@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from calibration.test_tutorials import follow
 from material.stepping import STEEL, eager, history, path, source
 from support import HIT, assert_matches, compiled
 
@@ -49,6 +50,12 @@ def test_the_printed_expansion_is_the_same_model(tmp_path, capsys, body):
         history(x, **loads) for x in (eager(body), load_string(printed).get_model("model"))
     )
     assert_matches(long, short, rtol=0)
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_run(tmp_path):
+    short, long = (x for x in follow("materials.md", tmp_path).splitlines() if "  stress " in x)
+    assert short == long and (tmp_path / "loop.png").stat().st_size
 
 
 def test_the_manuals_conversion_gives_neml2s_results():
