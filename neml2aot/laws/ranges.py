@@ -21,7 +21,7 @@ class Positive(Parameter):
 
     def bind(self, leaf: Leaf) -> None:
         super().bind(leaf)
-        leaf.guards[self.attribute] = self.guarded
+        leaf._guards[self.attribute] = self.guarded
         if self.attribute in leaf.parameter_layouts:
             least = float(leaf.parameter(self.attribute).data.detach().min())
             if least < 0 or (least == 0 and not self.or_zero):

@@ -147,7 +147,7 @@ class Leaf(Model):
         self.wired: dict[str, str] = {}
         self.baked: set[str] = set()
         # What a parameter passes through if it is wired, and so cannot be checked beforehand.
-        self.guards: dict[str, Callable[[Any], Any]] = {}
+        self._guards: dict[str, Callable[[Any], Any]] = {}
         super().__init__(block, factory)
 
     def add_input(self, variable: str, kind: Kind) -> Key:
@@ -238,7 +238,7 @@ class Leaf(Model):
             if name not in self.wired:
                 return self.parameter(name)
             value = self.fetch(("input", self.wired[name]), inputs)
-            return self.guards[name](value) if name in self.guards else value
+            return self._guards[name](value) if name in self._guards else value
         value, kind = inputs[name], self.input_spec[name]
         return value if type(value) is kind else kind(value)
 
