@@ -4,6 +4,7 @@
 // each component under stress control. Those tell how the free strains must move to hold the
 // stress.
 #include <cmath>
+#include <utility>
 
 #include "errors.h"
 #include "history_steps.h"
@@ -14,15 +15,74 @@ namespace {
 using Numbers = std::vector<double>;
 using Span = Eigen::Map<Eigen::VectorXd>;
 
+/// A row of one test of a group.
+struct Visit {
+  int64_t member, test, row, first_point;
+  Trail::Mark mark;
+  Control control;
+};
+
+[[noreturn]] void fail(const Visit& visit, const std::string& reason) {
+  throw Exception(NEML2AOT_POINTS_FAILED, "test " + std::to_string(visit.test) +
+                                              " has no derivative at step " +
+                                              std::to_string(visit.mark.step) + ": " + reason);
+}
+
+/// Blocks of derivatives at the rows of a group's tests. They do not depend on the tangents, so a
+/// test's next rows share one call.
+class Blocks {
+public:
+  Blocks(const Plan& plan, int32_t mode, int32_t list, int64_t members)
+      : plan_(plan), list_(plan.model.list(list)), members_(members), caller_(plan, mode),
+        offsets_(list_.size(), -1) {
+    caller_.results.resize(list_.size());
+  }
+
+  /// Returns the block's place among a row's numbers, or -1 if it was not compiled.
+  int64_t want(int output, int wrt) {
+    for (size_t i = 0; i < list_.size(); ++i)
+      if (list_[i].output == output && list_[i].wrt == wrt)
+        return offsets_[i] = std::exchange(width_, width_ + list_[i].size);
+    return -1;
+  }
+
+  /// A trail's rows must be asked for in order, from row 1.
+  const double* at(const Visit& visit, const Trail& trail) {
+    const int64_t ahead = std::clamp<int64_t>((1 << 19) / (members_ * width_ + 1), 1, 32),
+                  place = (visit.row - 1) % ahead;
+    numbers_.resize(members_ * ahead * width_), unused_.resize(ahead * plan_.state_width);
+    double* first = numbers_.data() + visit.member * ahead * width_;
+    if (!place)
+      compute(visit, trail, first, std::min<int64_t>(ahead, trail.marks.size() - visit.row));
+    return first + place * width_;
+  }
+
+private:
+  void compute(Visit visit, const Trail& trail, double* to, int64_t rows) {
+    for (size_t i = 0; i < list_.size(); ++i)
+      if (offsets_[i] >= 0)
+        caller_.results[i] = {to + offsets_[i], list_[i].size, width_, 1};
+    caller_.aim(&trail.rows[visit.row * plan_.width], plan_.width, unused_.data(),
+                plan_.state_width);
+    if (caller_.run(rows))
+      return;
+    for (int64_t i = 0; !caller_.status[i];)
+      visit.mark = trail.marks[visit.row + ++i];
+    fail(visit, caller_.reason);
+  }
+
+  const Plan& plan_;
+  const std::vector<Variable>& list_;
+  const int64_t members_;
+  Caller caller_;
+  std::vector<int64_t> offsets_;
+  int64_t width_ = 0;
+  Numbers numbers_, unused_;
+};
+
 /// What the two sweeps share. The derivatives of a test's present row are in `carried`.
 class Sweep {
 protected:
-  struct Visit {
-    int64_t member, test, row, first_point;
-    Trail::Mark mark;
-    Control control;
-  };
-
   Sweep(const Plan& plan, const Arrays& arrays, const Group& group, int directions, int32_t mode)
       : plan(plan), arrays(arrays), group(group), directions(directions), width(plan.state_width),
         strain(plan.strain < 0 ? 0 : plan.slots[plan.strain].offset),
@@ -81,20 +141,22 @@ protected:
       const int64_t test = group.first + member;
       const Trail::Mark mark = trail.marks[row];
       visits.push_back({member, test, row, points, mark, Control(plan.control(mark.step, test))});
-      const double* from = &trail.rows[row * plan.width];
-      const int count = directions + visits.back().control.count;
+      points += directions + visits.back().control.count;
+    }
+  }
+
+  /// The model's product at every point, each with the values of its row.
+  void multiply(const std::vector<Trail>& trails) {
+    for (const Visit& visit : visits) {
+      const double* from = &trails[visit.member].rows[visit.row * plan.width];
       if (group.count == 1)
         caller.aim(from, 0, unused.data(), width);
       else
-        for (int i = 0; i < count; ++i)
-          std::copy_n(from, plan.width, &values[(points + i) * plan.width]);
-      points += count;
+        for (int i = 0; i < directions + visit.control.count; ++i)
+          std::copy_n(from, plan.width, &values[(visit.first_point + i) * plan.width]);
     }
     if (group.count > 1)
       caller.aim(values.data(), plan.width, unused.data(), width);
-  }
-
-  void multiply() {
     if (caller.run(points))
       return;
     const int64_t point = std::find_if(caller.status.begin(), caller.status.end(),
@@ -109,12 +171,6 @@ protected:
     if (!std::isfinite(result.sum()))
       fail(visit, "the stress does not fix the strain there, as at a limit load");
     return result;
-  }
-
-  [[noreturn]] static void fail(const Visit& visit, const std::string& reason) {
-    throw Exception(NEML2AOT_POINTS_FAILED, "test " + std::to_string(visit.test) +
-                                                " has no derivative at step " +
-                                                std::to_string(visit.mark.step) + ": " + reason);
   }
 
   double* carried_by(int64_t member, int direction) {
@@ -137,14 +193,17 @@ class Tangents : Sweep {
 public:
   Tangents(const Plan& plan, const Arrays& arrays, const Group& group, int directions)
       : Sweep(plan, arrays, group, directions, NEML2AOT_JVP),
-        by_parameter_(plan, NEML2AOT_PARAM_JACOBIAN), rows_(most_points * width),
-        targets_(most_points), first_output_(plan.slots[plan.inputs].offset) {
+        by_input_(plan, NEML2AOT_JACOBIAN, NEML2AOT_INPUT_BLOCKS, group.count),
+        by_parameter_(plan, NEML2AOT_PARAM_JACOBIAN, NEML2AOT_PARAMETER_BLOCKS, group.count),
+        rows_(most_points * width), targets_(most_points),
+        first_output_(plan.slots[plan.inputs].offset) {
     spread(caller.seeds.data(), 0, plan.inputs, rows_, width);
     spread(caller.results.data(), plan.inputs, plan.outputs, rows_, width);
     has_seeds_ = std::count(is_active.begin(), is_active.begin() + plan.inputs, true);
     for (int i = 0; i < plan.outputs; ++i)
       output_size_ += plan.slots[plan.inputs + i].size;
-    find_blocks();
+    find_terms();
+    find_entries();
     for (int64_t member = 0; member < group.count; ++member)
       for (int d = 0; d < directions; ++d) {
         plan.start(arrays, carried_by(member, d), group.first + member, d);
@@ -156,15 +215,17 @@ public:
     for (int64_t row = 1, end = longest(trails); row < end; ++row) {
       watch.check();
       gather(trails, row);
-      for (const Visit& visit : visits) {
-        if (!terms_.empty() && (row - 1) % ahead_ == 0)
-          look_ahead(visit, trails[visit.member]);
-        seed(visit);
-      }
-      if (has_seeds_)
-        multiply();
       for (const Visit& visit : visits)
+        seed(visit);
+      if (has_seeds_ && entries_.empty())
+        multiply(trails);
+      for (const Visit& visit : visits) {
+        if (!entries_.empty())
+          apply_jacobian(visit, trails[visit.member]);
+        if (!terms_.empty())
+          add_terms(visit, trails[visit.member]);
         combine(visit);
+      }
     }
   }
 
@@ -176,50 +237,64 @@ private:
     double weight;
   };
 
-  void find_blocks() {
-    const auto& blocks = plan.model.list(NEML2AOT_PARAMETER_BLOCKS);
-    block_offsets_.assign(blocks.size(), -1);
-    by_parameter_.results.resize(blocks.size());
+  void find_terms() {
     terms_.resize(arrays.parameters.empty() ? 0 : group.count);
     for (const Tie& tie : arrays.parameters)
       for (int output = 0; output < plan.outputs; ++output) {
         const Slot& slot = plan.slots[plan.inputs + output];
         if (!is_active[plan.inputs + output])
           continue;
-        const auto block = std::find_if(blocks.begin(), blocks.end(), [&](const Variable& b) {
-          return b.output == output && b.wrt == tie.slot - plan.first_parameter;
-        });
-        if (const std::string pair = slot.name + ":" + tie.series.name; block == blocks.end())
+        const int64_t block = by_parameter_.want(output, tie.slot - plan.first_parameter);
+        if (const std::string pair = slot.name + ":" + tie.series.name; block < 0)
           bad_argument("the derivative " + in_quotes(pair) + " was not compiled. Add -d " + pair);
-        block_offsets_[block - blocks.begin()] = block_width_;
         for (int64_t member = 0; member < group.count; ++member)
           for (int d = 0; d < directions; ++d)
             for (int64_t c = 0; c < tie.size; ++c)
               if (const double weight = tie.value(c, 0, group.first + member, d); weight != 0)
-                terms_[member].push_back(
-                    {d, block_width_ + c, tie.size, slot.offset, slot.size, weight});
-        block_width_ += block->size;
+                terms_[member].push_back({d, block + c, tie.size, slot.offset, slot.size, weight});
       }
-    ahead_ = std::clamp<int64_t>((1 << 22) / (group.count * block_width_ + 1), 1, 32);
-    blocks_.resize(group.count * ahead_ * block_width_);
-    unused_outputs_.resize(terms_.empty() ? 0 : ahead_ * width);
   }
 
-  /// The blocks do not depend on the tangents, so a test's next rows share one call.
-  void look_ahead(const Visit& visit, const Trail& trail) {
-    const auto& blocks = plan.model.list(NEML2AOT_PARAMETER_BLOCKS);
-    double* first = blocks_.data() + visit.member * ahead_ * block_width_;
-    for (size_t i = 0; i < blocks.size(); ++i)
-      if (block_offsets_[i] >= 0)
-        by_parameter_.results[i] = {first + block_offsets_[i], blocks[i].size, block_width_, 1};
-    by_parameter_.aim(&trail.rows[visit.row * plan.width], plan.width, unused_outputs_.data(),
-                      width);
-    if (by_parameter_.run(std::min<int64_t>(ahead_, trail.marks.size() - visit.row)))
+  /// Each point of a product solves the step again, and a Jacobian solves it once. That is the
+  /// cheaper up to about four columns a point. Otherwise there are no entries.
+  void find_entries() {
+    if (first_output_ > 4 * (directions + (plan.strain < 0 ? 0 : 5)))
       return;
-    Visit failed = visit;
-    for (int64_t i = 0; !by_parameter_.status[i];)
-      failed.mark = trail.marks[visit.row + ++i];
-    fail(failed, by_parameter_.reason);
+    for (int o = 0; o < plan.outputs; ++o)
+      for (int i = 0; is_active[plan.inputs + o] && i < plan.inputs; ++i) {
+        const Slot &output = plan.slots[plan.inputs + o], &input = plan.slots[i];
+        if (!is_active[i])
+          continue;
+        // The product will name a block that is missing.
+        if (by_input_.want(o, i) < 0)
+          return entries_.clear();
+        for (int64_t r = 0; r < output.size; ++r)
+          for (int64_t c = 0; c < input.size; ++c)
+            entries_.push_back((input.offset + c) * output_size_ + output.offset - first_output_ +
+                               r);
+      }
+    jacobian_.setZero(output_size_, first_output_);
+  }
+
+  void apply_jacobian(const Visit& visit, const Trail& trail) {
+    const double* blocks = by_input_.at(visit, trail);
+    for (const int64_t entry : entries_)
+      jacobian_.data()[entry] = *blocks++;
+    Eigen::Map<Eigen::MatrixXd> rows(row_of(visit, 0), width, directions + visit.control.count);
+    auto outputs = rows.middleRows(first_output_, output_size_);
+    outputs.leftCols(directions).noalias() +=
+        jacobian_ * rows.topLeftCorner(first_output_, directions);
+    for (int i = 0; i < visit.control.count; ++i)
+      outputs.col(directions + i) = jacobian_.col(strain + visit.control.free[i]);
+  }
+
+  void add_terms(const Visit& visit, const Trail& trail) {
+    const double* blocks = by_parameter_.at(visit, trail);
+    for (const Term& term : terms_[visit.member]) {
+      double* to = row_of(visit, term.direction) + term.to;
+      for (int64_t c = 0; c < term.size; ++c)
+        to[c] += term.weight * blocks[term.from + c * term.stride];
+    }
   }
 
   double* row_of(const Visit& visit, int point) {
@@ -238,15 +313,6 @@ private:
 
   void combine(const Visit& visit) {
     const Control& control = visit.control;
-    if (!terms_.empty()) {
-      const double* blocks =
-          blocks_.data() + (visit.member * ahead_ + (visit.row - 1) % ahead_) * block_width_;
-      for (const Term& term : terms_[visit.member]) {
-        double* to = row_of(visit, term.direction) + term.to;
-        for (int64_t c = 0; c < term.size; ++c)
-          to[c] += term.weight * blocks[term.from + c * term.stride];
-      }
-    }
     Matrix compliance = Matrix::Zero();
     for (int i = 0; i < control.count; ++i)
       compliance.col(control.free[i]) = six(row_of(visit, directions + i) + stress);
@@ -276,12 +342,13 @@ private:
     }
   }
 
-  Caller by_parameter_;
-  Numbers rows_, blocks_, unused_outputs_;
+  Blocks by_input_, by_parameter_;
+  Numbers rows_;
   std::vector<Vector> targets_;
   std::vector<std::vector<Term>> terms_; // by member
-  std::vector<int64_t> block_offsets_;
-  int64_t first_output_, output_size_ = 0, block_width_ = 0, ahead_ = 1;
+  std::vector<int64_t> entries_;         // the place in `jacobian_` of each number of the blocks
+  Eigen::MatrixXd jacobian_;
+  int64_t first_output_, output_size_ = 0;
   bool has_seeds_;
 };
 
@@ -302,7 +369,7 @@ public:
       gather(trails, row);
       for (const Visit& visit : visits)
         seed(visit);
-      multiply();
+      multiply(trails);
       for (const Visit& visit : visits)
         combine(visit);
     }

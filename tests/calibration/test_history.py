@@ -82,6 +82,9 @@ def assert_derivatives_match_differences(function, at):
     assert expected.flatten(0, -2).abs().amax(0).min() > 1e-4, "each must matter"
     assert_matches(forward, expected, 1e-6)
     assert_matches(backward, forward, 1e-10)
+    # Few directions take the model's products, and many its Jacobian.
+    direction = torch.linspace(-1, 2, len(at), dtype=torch.float64)
+    assert_matches(torch.func.jvp(function, (at,), (direction,))[1], forward @ direction, 1e-10)
 
 
 def test_derivatives_match_differences(model):
@@ -122,6 +125,15 @@ def test_cut_steps_are_the_steps_of_a_finer_history(model):
     finer = parts([0], 0, 1)
     assert len(finer) > 2
     assert_matches(end([0, 1]), end(finer, max_cuts=0), 1e-12)
+
+
+def test_steps_with_a_prescribed_lag_are_not_cut(model):
+    """Each part would take as long as the whole."""
+    model.compiled.set_solver_config(miters=3)
+    loading = {"t": TIMES[::3], "strain": STRAINS[::3]}
+    model.history(loading)
+    with pytest.raises(ConvergenceError, match="step 1 of 4"):
+        model.history(loading | {"t~1": TIMES[::3] - 3})
 
 
 def test_a_failure_leaves_the_other_tests_and_a_point_to_replay(model, tmp_path):
