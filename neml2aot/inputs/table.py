@@ -229,20 +229,21 @@ def _normal(cell: str) -> str:
 
 def _decimal_marks(rows: list[_Row]) -> set[str]:
     """The marks that some cell, such as 0,25, shows to be decimal."""
-    marks = set()
-    for cell in (cell for row in rows for cell in row.cells):
-        mark = cell[max(cell.rfind("."), cell.rfind(",")) :][:1]
-        if (
-            mark in (".", ",")
-            and mark not in marks
-            and _is_number(cell)
-            and not _GROUPED.fullmatch(cell)
-        ):
-            marks.add(mark)
-    return marks
+    cells = [cell for row in rows for cell in row.cells]
+    return {
+        mark
+        for mark, other in ((".", ","), (",", "."))
+        if any(
+            x.rfind(mark) > x.rfind(other) and _is_number(x) and not _GROUPED.fullmatch(x)
+            for x in cells
+            if mark in x
+        )
+    }
 
 
 def _number(cell: str, marks: set[str]) -> float:
+    if "," not in marks and (value := parse_number(cell)) is not None:
+        return value
     value = parse_number(_normal(cell))
     if value is None:
         if not cell:
