@@ -15,7 +15,7 @@ from neml2aot.compat.layout import AxisLayout
 from neml2aot.errors import InputError, suggest
 from neml2aot.models import ImplicitUpdate, Model, derivatives
 from neml2aot.models.model import Values
-from neml2aot.models.parameters import parameter_paths
+from neml2aot.models.parameters import parameter_paths, parameter_spellings
 from neml2aot.models.solvers import Newton
 from neml2aot.models.system import NonlinearSystem
 from neml2aot.schema import REGISTRY, Component
@@ -120,7 +120,7 @@ class ModelFace(Face, Model):
 
     def set_parameter(self, name: str, value: Any) -> None:
         """In place if the value fits, so that an optimiser keeps hold of the parameter."""
-        if name not in (paths := parameter_paths(self)):
+        if name not in (paths := parameter_spellings(self)):
             raise KeyError(f"there is no parameter {name!r}. {suggest(name, paths)}")
         leaf, key = paths[name]
         typed = leaf.parameter(key)

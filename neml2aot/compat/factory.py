@@ -21,7 +21,7 @@ from neml2aot.factory import Factory
 from neml2aot.inputs.document import Block
 from neml2aot.models import Model
 from neml2aot.models.system import NonlinearSystem
-from neml2aot.schema import REGISTRY, REQUIRED, Declaration
+from neml2aot.schema import REGISTRY, REQUIRED, Component, Declaration
 
 __all__ = [
     "_NativeInputFile",
@@ -136,6 +136,8 @@ def register_neml2_object(type_name: str) -> Callable[[T], T]:
     """Let files name a class. As in NEML2, it takes the place of a type of the same name."""
 
     def register(cls: Any) -> Any:
+        if issubclass(cls, Component) and not hasattr(cls, "from_hit"):
+            raise TypeError(f"{cls.__name__} cannot extend a built-in type. Derive it from Model.")
         if not hasattr(cls, "from_hit"):
             raise TypeError(f"{cls.__name__} needs a method from_hit(node, factory)")
         fields = cls.hit.fields if hasattr(cls, "hit") else ()

@@ -116,7 +116,7 @@ class Model(ModelFace, models.Leaf, metaclass=_AnyModel):
         self._feeds: set[str] = set()
         # The parameters that a compile has made inputs, which `forward` does not expect.
         self._rerouted: Values = {}
-        self._renames: dict[str, str] = {}
+        self._var_renames: dict[str, str] = {}
         self._unchecked = ["v" in inspect.signature(self.forward).parameters]
         values.pop("factory", None)
         if hasattr(self, "hit"):
@@ -171,7 +171,7 @@ class Model(ModelFace, models.Leaf, metaclass=_AnyModel):
             else:
                 self.add_input(name, item.value_type)
             if item.kind in ("input", "output"):
-                self._renames[item.name] = name
+                self._var_renames[item.name] = name
         if item.priority == "high":
             vars(self)["runs_last"] = True
 
@@ -258,11 +258,11 @@ class Model(ModelFace, models.Leaf, metaclass=_AnyModel):
     ) -> ChainRuleDict:
         changes: Values = {}
         for name, action in actions.items():
-            variable = self._renames.get(name, name)
+            variable = self._var_renames.get(name, name)
             for label, seed in v.get(variable, {}).items():
                 change = action(self.typed(variable, seed))
                 changes[label] = changes[label] + change if label in changes else change
-        return {self._renames.get(output_name, output_name): changes}
+        return {self._var_renames.get(output_name, output_name): changes}
 
     def propagate_tangents(
         self, v: ChainRuleDict, output_name: str, actions_1: Mapping[str, Any], **second_order: Any

@@ -77,9 +77,8 @@ def _area(area: str) -> Names:
         case "schema" | "factory" | "log" | "drivers" | "texture":
             return _of(f"compat.{area}")
         case "models":
-            return (
-                names | _of("compat.leaf") | _of("compat.nodes") | _of("compat.factory", "compile")
-            )
+            leaves = _of("compat.leaf") | _of("compat.bases") | _of("compat.nodes")
+            return names | leaves | _of("compat.factory", "compile")
         case "solvers":
             return names | failure
         case "data":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.machinery
@@ -12,7 +13,7 @@ import re
 import sys
 import traceback
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -27,24 +28,37 @@ def import_extensions(paths: Iterable[str | Path]) -> list[Path]:
     sources: list[Path] = []
     for path in paths:
         try:
-            sources += _sources(_import(str(path)))
+            with _adapters():
+                sources += _sources(_import(str(path)))
         except Exception as error:
             raise _located(error, str(path)) from error
     return list(dict.fromkeys(sources))
 
 
 @functools.cache
-def _stand_ins() -> set[str]:
-    """The packages, such as neml2, that an adapter now provides for extensions to import."""
-    entries = importlib.metadata.entry_points(group="neml2aot.packages")
-    for entry in entries:
-        if entry.name not in sys.modules:
+def _stand_ins() -> dict[str, importlib.metadata.EntryPoint]:
+    """The packages, such as neml2, that an adapter provides for extensions to import."""
+    return {x.name: x for x in importlib.metadata.entry_points(group="neml2aot.packages")}
+
+
+@contextlib.contextmanager
+def _adapters() -> Iterator[None]:
+    """One that goes unused is taken out again, so that the program can import the real package."""
+    added = []
+    for name, entry in _stand_ins().items():
+        if name not in sys.modules:
+            before = list(sys.meta_path)
             entry.load()()
-    return set(entries.names)
+            added += [(name, finder) for finder in sys.meta_path if finder not in before]
+    try:
+        yield
+    finally:
+        for name, finder in added:
+            if name not in sys.modules:
+                sys.meta_path.remove(finder)
 
 
 def _import(name: str) -> ModuleType:
-    stand_ins = _stand_ins()
     path = Path(name).resolve()
     if not path.exists():
         if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
@@ -56,7 +70,7 @@ def _import(name: str) -> ModuleType:
     if str(path.parent) not in sys.path:
         # Last, so that a user's random.py does not hide the standard one.
         sys.path.append(str(path.parent))
-    module_name = _package(path, stand_ins) + _module_name(path, source)
+    module_name = _package(path) + _module_name(path, source)
     if module_name in sys.modules:
         return sys.modules[module_name]
     loader = importlib.machinery.SourceFileLoader(module_name, str(source))
@@ -71,10 +85,10 @@ def _import(name: str) -> ModuleType:
     return module
 
 
-def _package(path: Path, stand_ins: set[str]) -> str:
+def _package(path: Path) -> str:
     """For a file of a package that has a stand-in, the prefix under which relative imports work."""
     folders = list(itertools.takewhile(lambda x: (x / "__init__.py").is_file(), path.parents))
-    is_inside = folders and folders[-1].name in stand_ins
+    is_inside = folders and folders[-1].name in _stand_ins()
     return "".join(f"{folder.name}." for folder in reversed(folders)) if is_inside else ""
 
 
