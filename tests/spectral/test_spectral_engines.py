@@ -1,59 +1,11 @@
-"""The spectral functions as users' laws, under Normality, on each compiled engine."""
-
-from unittest import mock
+"""The spectral functions on the CPU's engines. CUDA's and Neuron's tests have the others."""
 
 import pytest
 import torch
-from spectral.principal import FUNCTIONS, WEIGHTS, error, slopes, tensors
-from support import compiled
+from spectral.principal import FUNCTIONS
+from spectral.users import SINGLE, assert_right, results
 
-from neml2aot import Input, Leaf, Option, Output, register
-from neml2aot import types as T
-from neml2aot.schema import REGISTRY
-
-# Of the value, the gradient and the Hessian.
-TOLERANCES = {"eigenvalues": (1e-9, 1e-9, 2e-5)}
-
-
-class SpectralLaw(Leaf):
-    """One number from one of the functions."""
-
-    A = Input(T.SR2)
-    y = Output(T.Scalar)
-    function = Option(str)
-
-    def forward(self, A):
-        y = FUNCTIONS[self.function][0](A)
-        return y if isinstance(y, T.Scalar) else T.inner(y, T.SR2(WEIGHTS))
-
-
-def results(folder, names, **options):
-    """The value, gradient and Hessian of each function at all the hard points."""
-    text = "".join(
-        f"[{name}]\ntype = SpectralLaw\nfunction = {name}\ny = {name}\n[]\n"
-        f"[d{name}]\ntype = Normality\nmodel = {name}\nfunction = {name}\n"
-        f"from = A\nto = d{name}\n[]\n"
-        for name in names
-    )
-    members = " ".join(f"{name} d{name}" for name in names)
-    text += f"[model]\ntype = ComposedModel\nmodels = '{members}'\n[]"
-    (folder / "model.i").write_text(f"[Models]\n{text}\n[]")
-    pairs = [f"d{name}:A" for name in names]
-    with mock.patch.dict(REGISTRY):
-        register(SpectralLaw)
-        model = compiled(folder / "model.i", folder / "model", derivatives=pairs, **options)
-    values, blocks = model.jacobian(
-        {"A": tensors().to(getattr(torch, options.get("dtype", "float64")))}
-    )
-    return {n: (values[n], values[f"d{n}"], blocks[f"d{n}"]["A"]) for n in names}
-
-
-def assert_right(found, name, tolerances=(1e-12, 1e-11, 1e-8)):
-    value, *others = slopes(FUNCTIONS[name][1], tensors())
-    value = value @ WEIGHTS if value.ndim > 1 else value
-    assert (found[0] - value).abs().max() < tolerances[0] * value.abs().max()
-    for actual, expected, tolerance in zip(found[1:], others, tolerances[1:], strict=True):
-        assert error(actual, expected) < tolerance
+from neml2aot.backends.graphs.flat import spliced
 
 
 @pytest.fixture(scope="module")
@@ -63,17 +15,26 @@ def kernel(tmp_path_factory):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_kernel_has_value_and_two_slopes(kernel, name):
-    assert_right(kernel[name], name, *filter(None, [TOLERANCES.get(name)]))
+    assert_right(kernel[name], name)
 
 
 @pytest.mark.slow
 def test_single_precision_kernel_finds_its_own_round_off(tmp_path):
     for name, found in results(tmp_path, ["logm", "principal_function"], dtype="float32").items():
-        assert_right(found, name, (1e-5, 1e-4, 1e-2))
+        assert_right(found, name, SINGLE)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["logm", "principal_function", "eigenvalues"])
 def test_graphs_have_value_and_two_slopes(tmp_path, name):
     found = results(tmp_path, [name], emit="pt2")
-    assert_right(found[name], name, *filter(None, [TOLERANCES.get(name)]))
+    assert_right(found[name], name)
+
+
+@pytest.mark.parametrize("part", [slice(3, None), slice(-2, None), slice(-1), slice(1, 99, 2)])
+def test_slope_of_an_open_slice_can_be_batched(part):
+    x = torch.arange(12.0).view(2, 6)
+    expected = x.clone()
+    expected[:, part] *= -1
+    bounds = part.start, part.stop or 2**63 - 1, part.step or 1
+    assert torch.equal(torch.vmap(lambda x: spliced(x, -x[part], 0, *bounds))(x), expected)

@@ -31,6 +31,23 @@ def join(parts: Sequence[Tensor]) -> Tensor:
     return torch.cat([part.reshape(-1) for part in parts])
 
 
+def spliced(
+    whole: Tensor,
+    part: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """torch.slice_scatter, of which vmap makes a scatter, and a wrong one for x[3:] or x[-2:]."""
+    size = whole.shape[dim]
+    start, end, step = slice(start, end, step).indices(size)
+    if step > 1:
+        return torch.slice_scatter(whole, part, dim, start, end, step)
+    end = max(start, end)
+    return torch.cat([whole.narrow(dim, 0, start), part, whole.narrow(dim, end, size - end)], dim)
+
+
 class Flat:
     """A point graph in a given dtype."""
 
@@ -73,11 +90,11 @@ class Flat:
     @functools.cached_property
     def _module(self) -> torch.fx.GraphModule:
         source = self.graph.module
-        if self.dtype is torch.float64:
-            return source
         module = torch.fx.GraphModule(source, copy.deepcopy(source.graph)).to(self.dtype)
         for node in module.graph.nodes:
             if node.kwargs.get("dtype") is torch.float64:
                 node.update_kwarg("dtype", self.dtype)
+            if node.target is torch.ops.aten.slice_scatter.default:
+                node.target = spliced
         module.recompile()
         return module
