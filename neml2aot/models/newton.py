@@ -30,6 +30,8 @@ class Attempt:
     # The branch of each complementarity condition, and the inverse Jacobian at the root.
     binds: Tensor
     inverse: Inverse
+    # The points that stopped where there is no root.
+    is_false: Tensor
 
     def explain(self, point: tuple[int, ...]) -> str:
         """Why a point failed."""
@@ -38,7 +40,9 @@ class Attempt:
         shown = [f"{norm:.3g}" for norm in norms]
         if len(shown) > 10:
             shown[4:-5] = ["..."]
-        if math.isfinite(norms[-1]):
+        if self.is_false[point]:
+            reason = f"step {steps} ended at a false root, as when a steep law takes a long step"
+        elif math.isfinite(norms[-1]):
             reason = f"it has not converged after max_its = {steps} steps"
         elif steps:
             reason = f"step {steps} met a singular Jacobian or made the residual not finite"
@@ -99,7 +103,8 @@ class _Newton:
         # A float32 residual cannot fall as far as a file asks. The step test makes up for it.
         share = max(solver.rel_tol, 128 * self.roundoff)
         self.goal = (share * self.first).clamp(min=solver.abs_tol)
-        self.late, self.ceiling = torch.zeros_like(active), torch.zeros_like(guess)
+        self.late = self.doubled = torch.zeros_like(active)
+        self.ceiling = torch.zeros_like(guess)
         # A late point keeps a full step that leaves its residual below this, whatever its merit.
         self.allowed = torch.zeros_like(self.first)
         self.trials, self.cutback, self.decrease = 1, 2.0, 1e-3
@@ -142,11 +147,13 @@ class _Newton:
             before = norms[-1]
             if noise is not None and (searching := searching & self.active).any():
                 du = self._snapped(du)
-                du = du * self._step_length(r, du, noise, searching).unsqueeze(-1)
+                alpha = self._step_length(r, du, noise, searching)
+                du, self.doubled = du * alpha.unsqueeze(-1), self.doubled | (alpha > 1)
             system.move(_where(self.active, system.u + du, system.u))
             system.switch(self.active)
             steps = steps + self.active
-        return Attempt(root, converged, norms, steps, system.binds, inverse)
+        is_false = self._false_roots(converged & (self.late | self.doubled), inverse)
+        return Attempt(root, converged & ~is_false, norms, steps, system.binds, inverse, is_false)
 
     def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
         """The stopping rule: where the step is small, and where it also ends at the root."""
@@ -157,6 +164,22 @@ class _Newton:
         limits = self.tolerance * u.abs() + floor + torch.finfo(u.dtype).tiny
         small = (du.abs() <= limits).all(-1)
         return small, self.active & small & (_norm(r) <= self.goal)
+
+    def _false_roots(self, points: Tensor, inverse: Inverse) -> Tensor:
+        """High on a steep law the Jacobian is singular to round-off, and a step can throw the
+        unknowns so far that all later ones look small. At a root the residual is close to linear
+        far beyond the last step, on one side at least. Here it explodes on both."""
+        system, norm = self.system, _norm(self.system.r)
+        points = points & (norm > 0)
+        if not points.any():
+            return points
+        reach = 2 + 1 / math.sqrt(self.tolerance)
+        limit = torch.hypot(reach**2 * norm, system.noise(system.u).sum(-1))
+        du = _where(points, -inverse(system.r), 0.0)
+        for alpha in (reach, -reach):
+            if points.any():
+                points = points & ~(_norm(system.residual(system.u + alpha * du)) < limit)
+        return points
 
     def _take_care(self, points: Tensor, goes_on: Tensor) -> None:
         """A point that was getting nowhere starts again. Noise may take only half the digits of

@@ -181,15 +181,19 @@ def test_kernels_in_pascals(tmp_path, parts):
     check(compiled(tmp_path / "model.i", tmp_path / "model"), parts, "e6", 20_000)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["eager", pytest.param("kernel", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("parts", [x for x in FEW if x[1] in STEEP], ids="-".join)
 @torch.no_grad()
-def test_a_long_eager_step_of_a_steep_law_is_right_or_fails(parts):
-    model, given = eager(body(parts, "")), loads(200, 2)
-    try:
-        stress, passed = model.call_by_name(inputs_at(model, 1, {}, **given))["stress"], ...
-    except ConvergenceError as error:
-        stress, passed = error.outputs["stress"], error.converged_mask
+def test_a_long_step_of_a_steep_law_is_right_or_fails(tmp_path, parts, engine):
+    """With no return map, as here, Newton starts high on the law."""
+    model = eager(body(parts, ""))
+    call, given = model.call_by_name, loads(200 if engine == "eager" else 8000, 2)
+    if engine == "kernel":
+        (tmp_path / "model.i").write_text(source(body(parts, "")))
+        call = compiled(tmp_path / "model.i", tmp_path / "model", opt_level=0).forward
+    with pytest.raises(ConvergenceError) as failure:
+        call(inputs_at(model, 1, {}, **given))
+    stress, passed = failure.value.outputs["stress"], failure.value.converged_mask
     wanted = torch.tensor(radial_return(parts, **given)[0])
     torch.testing.assert_close(stress.data[passed], wanted[passed], rtol=0, atol=1e-6)
-    assert len(wanted[passed]) > 100
+    assert passed.sum() > 0.7 * len(passed)

@@ -38,7 +38,7 @@ struct Newton {
 
   System& system;
   const SolverOptions& o;
-  Mask active, late = except(active, active);
+  Mask active, late = except(active, active), doubled = late;
   // The squared norm of r, and what it was a step ago.
   V r2 = system.residual(active), before = r2;
   // A late point keeps a full step that leaves r2 below this, whatever the merit says.
@@ -47,9 +47,18 @@ struct Newton {
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
   NEML2AOT_INLINE static V larger(const V& a, const V& b) { return select(less(a, b), b, a); }
   NEML2AOT_INLINE static double larger_number(double a, double b) { return a < b ? b : a; }
+  NEML2AOT_INLINE double tolerance() const { return larger_number(1e-3 * o.step_tol, o.roundoff); }
 
   /// Returns each point's reason for failing, or 0.
   NEML2AOT_INLINE V run(History* history) {
+    const V reason = iterate(history);
+    const Mask helped = both(either(late, doubled), equal(reason, all(0)));
+    if (!any(helped))
+      return reason;
+    return select(false_roots(helped), all(NEML2AOT_FALSE_ROOT), reason);
+  }
+
+  NEML2AOT_INLINE V iterate(History* history) {
     switch_branches();
     before = r2;
     // A float32 residual cannot fall as far as a file asks. The test of the step makes up for it.
@@ -87,7 +96,6 @@ struct Newton {
   /// The stopping rule. It takes the points that have their root out of `active`, and returns
   /// where the step is small, among those that are under the goal or stall.
   NEML2AOT_INLINE Mask stops(const V& goal, const Mask& stalls) {
-    const double tolerance = larger_number(1e-3 * o.step_tol, o.roundoff);
     const bool some_are_late = any(both(active, late));
     V left = r2;
     if (some_are_late || o.max_trials > 1)
@@ -104,15 +112,37 @@ struct Newton {
     const Mask is_low = both(active, less_equal(left, goal));
     Mask small = either(is_low, both(active, stalls));
     if (any(small))
-      small = both(small, system.is_small(tolerance));
+      small = both(small, system.is_small(tolerance()));
     // Round-off from the others would keep an unknown from a root of zero for ever.
     if (some_are_late)
-      system.snap(tolerance, both(active, late));
+      system.snap(tolerance(), both(active, late));
     if (const Mask done = both(is_low, small); any(done)) {
       system.finish(done);
       active = except(active, done);
     }
     return small;
+  }
+
+  /// High on a steep law the Jacobian is singular to round-off, and a step can throw the unknowns
+  /// so far that all later ones look small. At a root the residual is close to linear far beyond
+  /// the last step, on one side at least. At a false one it explodes on both.
+  NEML2AOT_INLINE Mask false_roots(const Mask& helped) {
+    const Mask points = both(helped, less(all(0), r2));
+    const double reach = 2 + 1 / std::sqrt(tolerance());
+    const V noise = system.bound(points);
+    const V limit = all(reach * reach * reach * reach) * r2 + noise * noise;
+    // This step is from the residual as it is, with its noise.
+    system.residual(points);
+    system.step(points);
+    Mask explodes = points;
+    for (int side = 1; side >= -1 && any(explodes); side -= 2) {
+      move_to(all(side * reach), explodes);
+      explodes = except(explodes, less(r2, limit));
+    }
+    // The tangents need what these two computed at the root.
+    move_to(all(0), points);
+    system.step(points);
+    return explodes;
   }
 
   /// A point that was getting nowhere starts again. Noise may take only half the digits of the
@@ -161,6 +191,7 @@ struct Newton {
       best = merit;
       shorten = except(shorten, is_enough(merit, alpha, start));
     }
+    doubled = either(doubled, less(all(1), alpha));
   }
 
   NEML2AOT_INLINE Mask is_enough(const V& merit, const V& alpha, const V& start) const {

@@ -42,6 +42,8 @@ inline const char* reason(int status) {
     return "Newton's method did not converge in the iterations allowed";
   case NEML2AOT_RESIDUAL_NOT_FINITE:
     return "the residual of the model's equations is not finite";
+  case NEML2AOT_FALSE_ROOT:
+    return "Newton's method ended at a false root";
   case NEML2AOT_RESULT_NOT_FINITE:
     return "the stress, the state or the tangent is not finite";
   case NEML2AOT_INPUT_NOT_FINITE:
