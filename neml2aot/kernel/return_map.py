@@ -51,16 +51,17 @@ class ReturnMap:
         known = {flow.rate: self.rate, root: self.norm}
         frozen = g.substituted(coefficients, known | dict(zip(u, self.lagged, strict=True)))
         linear = g.substituted(flow.residuals, dict(zip(coefficients, frozen, strict=True)))
-        # The tensor under the root is solved for first, as most steps need nothing else. Its
-        # trace comes before even that, or it would couple the components.
-        nonlinear = _nonlinear_nodes(g, [root], flow)
-        tensor = {arg for node in nonlinear for arg in g.nodes[node].args} - nonlinear
-        uses = Counter(arg for node in tensor for arg in g.nodes[node].args)
-        delays = dict.fromkeys(tensor, 1) | {x: 2 for x, count in uses.items() if count > 1}
-        factors = delayed_factors(g, linear, u, delays)
-        self.is_sound = factors.doubt != ONE
-        state = factors.solve(g.substituted(linear, dict.fromkeys(u, ZERO)))
-        at_state = dict(zip(u, state, strict=True)) | {flow.rate: self.rate}
+        # The tensor under the root is solved for first, as most steps need nothing else. The traces
+        # that go into it come before even that, or they would couple the components.
+        tensor = _tensor_under(g, root, flow)
+        uses = Counter(arg for node in g.reachable(tensor) for arg in set(g.nodes[node].args))
+        self._delays = dict.fromkeys(tensor, 1) | {x: 2 for x, count in uses.items() if count >= 3}
+        copies, last = g.stand_ins(len(tensor)), _constraint(g, flow)
+        self.is_sound, self.is_radial = True, last is None
+        system = [*linear, *(g("sub", *x) for x in zip(copies, tensor, strict=True))], [*u, *copies]
+        values = self._root(*system) if last is None else self._root_with(*system, last)
+        state = values[: len(u)]
+        at_state = dict(zip([*u, *tensor], values, strict=True)) | {flow.rate: self.rate}
         (self.square,) = g.substituted(g.nodes[root].args, at_state)
         (excess,) = g.substituted([flow.excess], at_state | {root: self.norm})
         self.square, self.excess, *self.state = without_repeats(g, [self.square, excess, *state])
@@ -69,15 +70,39 @@ class ReturnMap:
         # With no flow.
         self.trial_excess, *self.trial = g.substituted([self.excess, *self.state], self._start)
 
+    def _root(self, linear: Sequence[int], u: Sequence[int]) -> list[int]:
+        g, factors = self.g, delayed_factors(self.g, linear, u, self._delays)
+        self.is_sound &= factors.doubt != ONE
+        return self._simplified(factors.solve(g.substituted(linear, dict.fromkeys(u, ZERO))))
+
+    def _simplified(self, nodes: Sequence[int]) -> list[int]:
+        """What the flow leaves alone, as it does a trace, is far simpler with none."""
+        g = self.g
+        return without_repeats(g, nodes, g.substituted(g.reachable(nodes), {self.rate: ZERO}))
+
+    def _root_with(self, linear: Sequence[int], u: Sequence[int], last: int) -> list[int]:
+        """The `last` row is solved by itself, since its unknown would couple the components."""
+        g, at_zero = self.g, {u[last]: ZERO}
+        state = self._root(*([*x[:last], *x[last + 1 :]] for x in (linear, u)))
+        state.insert(last, u[last])
+        state += g.substituted([linear[last]], dict(zip(u, state, strict=True)))
+        state = self._simplified(state)
+        *offsets, offset = g.substituted(state, at_zero)
+        *slopes, slope = g.substituted(push_forward(g, state, {u[last]: ONE}), at_zero)
+        self.is_sound &= slope != ZERO
+        value = g("neg", g("div", offset, slope))
+        return [g.dot((ONE, value), pair) for pair in zip(offsets, slopes, strict=True)]
+
     def _step(self) -> list[int]:
         """With the norm kept to its equation: the excess, and its stiffness against the rate;
         then the norm, and its own."""
         g, sources = self.g, [self.rate, self.norm]
-        # norm / sqrt(square) = 1 is nearly linear. These are its terms, times that root.
+        # norm / sqrt(square) = 1 is nearly linear. These are its terms, times that root cubed.
         by_rate, by_norm = pull_back(g, [(self.square, ONE)], sources).values()
-        half = g("div", g("mul", g.const(0.5), self.norm), self.square)
-        inverse = g("div", ONE, g("sub", g("mul", half, by_norm), ONE))
-        shift = g("mul", g("sub", self.norm, g("sqrt", self.square)), inverse)
+        half = g("mul", g.const(0.5), self.norm)
+        inverse = g("div", ONE, g("sub", g("mul", half, by_norm), self.square))
+        defect = g("mul", g("sub", self.norm, g("sqrt", self.square)), self.square)
+        shift = g("mul", defect, inverse)
         fall = g("mul", g("mul", half, by_rate), inverse)
         by_rate, by_norm = pull_back(g, [(self.excess, ONE)], sources).values()
         excess = g("add", self.excess, g("mul", by_norm, shift))
@@ -128,6 +153,22 @@ def find_return_map(g: Graph, flow: Flow) -> ReturnMap | None:
         return None
     found = ReturnMap(g, flow, roots[0], coefficients)
     return found if found.is_sound else None
+
+
+def _tensor_under(g: Graph, root: int, flow: Flow) -> list[int]:
+    """The linear functions of the unknowns from which the root is computed."""
+    nonlinear = _nonlinear_nodes(g, [root], flow)
+    args = {arg for node in nonlinear - {flow.rate} for arg in g.nodes[node].args} - nonlinear
+    return [x for x in sorted(args) if not set(flow.u).isdisjoint(g.reachable([x]))]
+
+
+def _constraint(g: Graph, flow: Flow) -> int | None:
+    """The row that has no flow in it, but whose unknown acts on those that do, if there is just
+    one. In plane stress it holds the stress across the sheet at zero."""
+    still = [i for i, row in enumerate(flow.residuals) if flow.rate not in g.reachable([row])]
+    read = set(g.reachable(row for i, row in enumerate(flow.residuals) if i not in still))
+    rows = [i for i in still if flow.u[i] in read]
+    return rows[0] if len(rows) == 1 else None
 
 
 def _nonlinear_nodes(g: Graph, outputs: Sequence[int], flow: Flow) -> set[int]:

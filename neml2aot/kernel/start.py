@@ -46,7 +46,7 @@ def start_of_bracket(
     flow = Flow(residuals, trial.u, bracket.rate, bracket.excess)
     plain = bracket.flowed(trial.u, trial.state, trial.factors, trial.tensors)
     # The return map saves several iterations, but must be worth it where it saves only one.
-    budget = iteration + g.cost(g.reachable(plain.state, set(g.reachable(trial.state))))
+    budget = 2 * iteration + g.cost(g.reachable(plain.state, set(g.reachable(trial.state))))
     if found := _returned(g, flow, trial, bracket.balance, budget):
         return _start(g, trial, *found)
     return _start(g, trial, plain, _square_of_flow(g, flow, trial.state, plain.rate))
@@ -98,6 +98,8 @@ def _returned(
     square = _square_of_flow(g, flow, found.trial, rate)
     roots = [found.trial_excess, square, rate, is_trusted, *state]
     excess, square, rate, is_trusted, *state = without_repeats(g, roots, trial.known)
+    # Where the flow turns, as in a sheet, the other guesses leave twice the iterations.
+    budget *= 1 if found.is_radial else 2
     if g.cost(g.reachable(state, set(g.reachable([*trial.state, *trial.known])))) > budget:
         return None
     may_hold = ONE if trial.known else g("not", g("lt", ZERO, excess))
