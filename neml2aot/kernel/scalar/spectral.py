@@ -20,7 +20,8 @@ class FirstOrder:
     def __call__(self, root: int) -> int:
         for node in self.g.reachable([root], self.moved):
             op, args, _ = self.g.nodes[node]
-            self.moved[node] = self._rebuilt(op, *map(self.moved.get, args)) if args else node
+            moved = [self.moved[arg] for arg in args]
+            self.moved[node] = self._rebuilt(op, *moved) if args else node
         return self.moved[root]
 
     def _rebuilt(self, op: str, *args: int) -> int:
