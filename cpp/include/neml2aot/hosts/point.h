@@ -31,7 +31,7 @@ constexpr Free plane_stress = 0x1c;
 constexpr bool has(Free free, int component) { return free >> component & 1; }
 
 /// Beyond the reasons of a kernel.
-constexpr int no_free_strain = 5, inside_out = 6;
+constexpr int no_free_strain = 254, inside_out = 255;
 
 /// The share of a failed step that the host is asked to try.
 constexpr double cut = 0.25;
