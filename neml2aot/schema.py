@@ -18,7 +18,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 C = TypeVar("C", bound="type[Component]")
 
-REQUIRED: Any = type("Required", (), {"__repr__": lambda _: "required"})()
+
+class _Required:
+    def __repr__(self) -> str:
+        return "required"
+
+    def __reduce__(self) -> str:
+        """A copy is the same object, since it is told by identity."""
+        return "REQUIRED"
+
+
+REQUIRED: Any = _Required()
 
 REGISTRY: dict[str, type[Component]] = {}
 
