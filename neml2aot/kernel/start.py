@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from neml2aot.kernel.bracket import Bracket
 from neml2aot.kernel.return_map import Balance, Flow, Guess, find_return_map
-from neml2aot.kernel.scalar.differentiate import pull_back, push_forward
+from neml2aot.kernel.scalar.differentiate import pull_back, push_forward, roundoff
 from neml2aot.kernel.scalar.eliminate import Factors
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.identities import without_repeats
@@ -68,7 +68,16 @@ def start_of_limit(
     found = _returned(g, flow, trial, balance, 2 * iteration)
     guess, square, may_hold = found or _along_normal(g, flow, trial, row, balance)
     state = [*guess.state[:row], guess.rate, *guess.state[row:]]
-    return _start(g, trial, guess._replace(state=state), square, may_hold)
+    is_trusted = g("and", guess.is_trusted, _is_past_a_tie(g, trial, flow.excess))
+    return _start(g, trial, Guess(state, guess.rate, is_trusted), square, may_hold)
+
+
+def _is_past_a_tie(g: Graph, trial: Trial, excess: int) -> int:
+    """An excess within its round-off unloads. In any precision, the sum loses one of up to four
+    epsilons of its size, which is what a switch of branch allows."""
+    at_trial = dict(zip(trial.u, trial.state, strict=True))
+    excess, size = g.substituted([excess, *roundoff(g, [excess], trial.u)], at_trial)
+    return g("lt", size, g("add", size, g("mul", g.const(1 / 16), excess)))
 
 
 def _along_normal(

@@ -107,16 +107,15 @@ def test_nvcc_builds_one_artifact_for_cpu_and_cuda(tmp_path):
 @needs_nvcc
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_nvcc_has_every_operation_in_the_models_precision(tmp_path, dtype):
-    names = OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes", "entry"}
-    calls = [
-        spelled(name, ["w[0]", "w[1]", "w[2]"][: OPCODES[name].arity]) for name in sorted(names)
-    ]
-    lines = ['#include "neml2aot/kernel/scalar.h"', "namespace neml2aot::detail {"]
-    calls += [spelled("entry", ["table", "w[0]"])]
-    lines += ["__device__ const Real table[] = {1, 2, NAN};"]
+    names = OPCODES.keys() - {"sum_sites", "if_site", "sum_lanes"}
+    lines = [f'#include "neml2aot/kernel/{name}.h"' for name in ("scalar", "powers")]
+    lines += ["namespace neml2aot::detail {", "__device__ const Real table[] = {1, 2, NAN};"]
     lines += ["__global__ void all(V* w) {", "w[3] = splat(NAN); w[4] = splat(-INFINITY);"]
-    for i, call in enumerate(calls):
-        lines += [f"w[{i + 5}] = {call}; static_assert(sizeof(+({call})) == sizeof(V));"]
+    for i, name in enumerate(sorted(names)):
+        arguments = ["table" if name == "entry" else "w[0]", "w[1]", "w[2]"]
+        call = spelled(name, arguments[: OPCODES[name].arity])
+        kind = "Mask" if OPCODES[name].is_mask else "V"
+        lines += [f"w[{i + 5}] = {call}; static_assert(sizeof({call}) == sizeof({kind}));"]
     (tmp_path / "all.cu").write_text("\n".join([*lines, "}}"]))
     line = [
         "nvcc",

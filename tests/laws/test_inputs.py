@@ -3,6 +3,7 @@
 import functools
 import math
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -10,9 +11,16 @@ import torch
 import neml2aot
 from neml2aot.cli import run
 from neml2aot.loading import import_extensions
+from neml2aot.schema import REGISTRY
 
 ROOT = Path(__file__).parents[2]
 USER_LAWS = ROOT / "examples" / "user_laws"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _laws_are_forgotten():
+    with mock.patch.dict(REGISTRY):
+        yield
 
 
 @functools.cache

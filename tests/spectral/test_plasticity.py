@@ -66,7 +66,7 @@ def from_rest(model, strain):
     zeros = {
         x["name"]: strain.new_zeros(*batch, *x["base_shape"]) for x in model.metadata["inputs"]
     }
-    return zeros | {"strain": strain, "t": strain.new_ones(batch)}
+    return zeros | {"strain": strain}
 
 
 @each_criterion
