@@ -36,11 +36,14 @@ def test_the_plate_converges_quadratically(example, viscoplastic, tmp_path):
     assert (tmp_path / "plate.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_step_that_the_material_cannot_take_is_cut(example, viscoplastic):
+def test_a_step_that_the_material_cannot_take_is_cut(example, tmp_path):
+    """With no return map, a long step takes more iterations than a short one."""
+    options = {"derivatives": ["stress:strain"], "opt_level": 0}
+    viscoplastic = compiled(HIT / "viscoplasticity.i", tmp_path / "model", **options)
     stretch = example("plate").stretch
     fine = stretch(viscoplastic, rings=4, steps=10)[1]
     whole = stretch(viscoplastic, rings=4, steps=1)[0]
-    viscoplastic.set_solver_config(miters=2)
+    viscoplastic.set_solver_config(miters=4)
     analysis, loads = stretch(viscoplastic, rings=4, steps=1)
     assert analysis.cuts > whole.cuts and analysis.time == 10
     assert loads[-1] == pytest.approx(fine[-1], rel=0.01)

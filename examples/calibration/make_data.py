@@ -42,8 +42,8 @@ def write(path, response, columns, random):
     path.write_text(f"{title}Time,Strain,Stress\n(s),(%),(MPa)\n" + "".join(rows))
 
 
-def compiled(folder):
-    options = {"promoted": list(TRUTH), "derivatives": [":"], "emit": "kernel"}
+def compiled(folder, **options):
+    options |= {"promoted": list(TRUTH), "derivatives": [":"], "emit": "kernel"}
     neml2aot.export_model_for_aoti(HERE / "steel.i", "steel", folder, **options)
     return neml2aot.aoti.Module(folder)
 

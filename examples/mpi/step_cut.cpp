@@ -1,6 +1,7 @@
 // Spreads points over MPI ranks. When a point fails on any rank, all of them halve the time step.
+// With -O0 Newton has no good first guess, so that some do fail.
 //
-//   neml2-compile hit/viscoplasticity.i --model model --emit kernel --output-dir aoti
+//   neml2-compile hit/viscoplasticity.i --model model --emit kernel -O0 --output-dir aoti
 //   mpirun -n 2 ./step_cut aoti/model
 #include <cstdio>
 #include <map>

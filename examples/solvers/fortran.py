@@ -21,8 +21,9 @@ LONG_NAMES = {
     "AXIS": "Axisymmetrical",
     "PSTRESS": "PlaneStress",
 }
-# In plane stress MFront has only the VUMAT, and only of a law in Hencky strain.
-SOLIDS = ("3D", "PSTRAIN", "AXIS")
+# In plane stress MFront has only the VUMAT. In 2D its Venant law misses the closed form.
+IN_UMAT = {"Hencky": ["3D", "PSTRAIN", "AXIS"], "Venant": ["3D"]}
+IN_VUMAT = {"Hencky": list(HYPOTHESES), "Venant": ["3D"]}
 STEPS, BLOCK = 40, 21
 YOUNG = {"Hencky": 210000, "Venant": 3000}
 
@@ -74,7 +75,7 @@ def routines(law, host, hypotheses, work):
 
 
 def compare_umats(law, work):
-    for name, *sides in routines(law, "umat", SOLIDS, work):
+    for name, *sides in routines(law, "umat", IN_UMAT[law], work):
         nshr, entries = HYPOTHESES[name]
         n, F, still = 3 + nshr, gradients(0, entries), gradients(0, entries, turning=False)
         a, b = (side([n], F) for side in sides)
@@ -112,7 +113,7 @@ def hooke(law, strain, is_sheet):
 
 
 def compare_vumats(law, work):
-    for name, *sides in routines(law, "vumat", HYPOTHESES if law == "Hencky" else SOLIDS, work):
+    for name, *sides in routines(law, "vumat", IN_VUMAT[law], work):
         nshr, entries = HYPOTHESES[name]
         rows = vumat_rows(nshr, entries)
         a, b = (side([BLOCK, nshr], rows) for side in sides)

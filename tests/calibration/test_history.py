@@ -22,6 +22,14 @@ def model(steel):
     return aoti.Module(steel)
 
 
+@pytest.fixture(scope="module")
+def frail(tutorial, tmp_path_factory):
+    """With no return map and few iterations, it fails long steps."""
+    model = tutorial["compiled"](tmp_path_factory.mktemp("frail"), opt_level=0)
+    model.compiled.set_solver_config(miters=8)
+    return model
+
+
 def switching():
     """Three tests: by strain, by stress, and a hold of stress between two ramps of strain."""
     free = torch.ones(13, 3, 6, dtype=torch.bool)
@@ -92,27 +100,25 @@ def test_derivatives_match_differences(model):
     assert_derivatives_match_differences(*as_function(model, loading, free, lengths=[13, 10, 13]))
 
 
-def test_a_step_that_fails_is_cut_and_keeps_its_derivatives(model):
+def test_a_step_that_fails_is_cut_and_keeps_its_derivatives(model, frail):
     loading, free = switching()
     loading = {name: x[::3] for name, x in loading.items()}
     whole = model.history(loading, free=free[::3])
-    model.compiled.set_solver_config(miters=3)
     with pytest.raises(ConvergenceError, match=r"tests failed\. The first is test \d, at step"):
-        model.history(loading, free=free[::3], max_cuts=0)
-    cut = model.history(loading, free=free[::3])
+        frail.history(loading, free=free[::3], max_cuts=0)
+    cut = frail.history(loading, free=free[::3])
     assert_matches(cut["stress"] * free[::3], loading["stress"] * free[::3], 1e-9)
     assert 1e-4 < (cut["strain"] - whole["strain"]).abs().max() / whole["strain"].abs().max() < 0.5
-    assert_derivatives_match_differences(*as_function(model, loading, free[::3]))
+    assert_derivatives_match_differences(*as_function(frail, loading, free[::3]))
 
 
-def test_cut_steps_are_the_steps_of_a_finer_history(model):
+def test_cut_steps_are_the_steps_of_a_finer_history(frail):
     """With no iteration allowed to spare, only the parts that a finer history has get through."""
-    model.compiled.set_solver_config(miters=3)
 
     def end(parts, **options):
         share = torch.tensor(parts, dtype=torch.float64)
         loading = {"t": 5 * share, "strain": 5e-3 * share[:, None] * PULL}
-        return model.history(loading, **options)["stress"][-1]
+        return frail.history(loading, **options)["stress"][-1]
 
     def parts(done, start, stop):
         try:
@@ -127,13 +133,12 @@ def test_cut_steps_are_the_steps_of_a_finer_history(model):
     assert_matches(end([0, 1]), end(finer, max_cuts=0), 1e-12)
 
 
-def test_steps_with_a_prescribed_lag_are_not_cut(model):
+def test_steps_with_a_prescribed_lag_are_not_cut(frail):
     """Each part would take as long as the whole."""
-    model.compiled.set_solver_config(miters=3)
     loading = {"t": TIMES[::3], "strain": STRAINS[::3]}
-    model.history(loading)
+    frail.history(loading)
     with pytest.raises(ConvergenceError, match="step 1 of 4"):
-        model.history(loading | {"t~1": TIMES[::3] - 3})
+        frail.history(loading | {"t~1": TIMES[::3] - 3})
 
 
 def test_a_failure_leaves_the_other_tests_and_a_point_to_replay(model, tmp_path):

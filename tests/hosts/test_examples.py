@@ -86,11 +86,13 @@ def test_only_prefixed_symbols_are_exported():
     assert names and all(name.startswith("neml2aot_") for name in names)
 
 
-def test_two_ranks_cut_the_step_together_and_match_one(viscoplastic_stub, tmp_path):
+def test_two_ranks_cut_the_step_together_and_match_one(tmp_path):
     need("mpirun", "mpicxx")
     example = build(ROOT / "examples/mpi", tmp_path) / "step_cut"
+    artifact = tmp_path / "model"
+    compiled(HIT / "viscoplasticity.i", artifact, opt_level=0, derivatives=["stress:strain"])
     one, two = (
-        [line.split() for line in mpirun(ranks, example, viscoplastic_stub).stdout.splitlines()]
+        [line.split() for line in mpirun(ranks, example, artifact).stdout.splitlines()]
         for ranks in (1, 2)
     )
     stresses = [line for line in two if line[0] == "point"]
@@ -100,6 +102,6 @@ def test_two_ranks_cut_the_step_together_and_match_one(viscoplastic_stub, tmp_pa
     assert any(failed == 1 for _, failed in attempts), "one rank must fail while the other passes"
     rates = np.outer(2e-6 * np.arange(11) ** 3, np.eye(6)[0])
     times = [time for time, failed in attempts if not failed]
-    *_, (expected, _) = history(aoti.Model(viscoplastic_stub), times, rates)
+    *_, (expected, _) = history(aoti.Model(artifact), times, rates)
     assert times[-1] == 8
     assert [float(line[3]) for line in stresses] == pytest.approx(expected[:, 0], rel=1e-7)
