@@ -190,6 +190,9 @@ private:
     double F[9];
     complete(point.old_load, shape.free, point.old_free, F);
     Matrix stress = shape.form(choice.stress != 2).read(data.start.forces);
+    // OpenGeoSys gives a new point NaN for its stress.
+    if (point.is_undeformed() && std::isnan(stress[0]))
+      stress = {};
     for (int side = 0; side < (choice.stress ? 3 - choice.stress : 0); ++side) {
       Matrix product{};
       for (int i = 0; i < 27; ++i)
