@@ -10,16 +10,24 @@
 
 namespace neml2aot::detail {
 
-/// Copies numbers, several at a time, and notes whether all were finite.
+/// Copies numbers, several at a time, and notes whether all were finite. Those that are `fresh`
+/// were just written one by one, and a wide load of them would wait until all earlier work is done.
 class Taint {
 public:
+  template <bool fresh>
   NEML2AOT_INLINE void copy(const Real* from, Real* to, int size) {
     NEML2AOT_UNROLL_PORT
     for (int c = 0; c < size && size >= width; c += width) {
       // The last run overlaps the one before.
       const int at = c + width < size ? c : size - width;
-      Run run;
-      std::memcpy(&run, from + at, sizeof run);
+      Run run{};
+      if (fresh) {
+        NEML2AOT_UNROLL
+        for (int i = 0; i < width; ++i)
+          run[i] = from[at + i];
+      } else {
+        std::memcpy(&run, from + at, sizeof run);
+      }
       std::memcpy(to + at, &run, sizeof run);
       runs_ |= Bits(run - run);
     }
@@ -28,9 +36,10 @@ public:
       single_ = fmadd(to[c] = from[c], 0, single_);
   }
 
+  template <bool fresh>
   NEML2AOT_INLINE void copy(const Real* from, int64_t step, Real* to, int64_t to_step, int size) {
     if (__builtin_expect(size == 1 || (step == 1 && to_step == 1), true))
-      return copy(from, to, size);
+      return copy<fresh>(from, to, size);
     for (int c = 0; c < size; ++c)
       single_ = fmadd(to[c * to_step] = from[c * step], 0, single_);
   }
@@ -66,7 +75,7 @@ struct Window {
 
   NEML2AOT_INLINE void load(const neml2aot_buffer& from, V* to, int size, Taint& taint) const {
     const Real* data = static_cast<const Real*>(from.data) + first * from.point_stride;
-    taint.copy(data, from.component_stride, to, 1, size);
+    taint.copy<false>(data, from.component_stride, to, 1, size);
   }
 
   NEML2AOT_INLINE void store(const neml2aot_buffer& to, const V* from, int rows, int columns,
@@ -75,7 +84,7 @@ struct Window {
     const int64_t stride = to.component_stride;
     for (int row = 0; row < rows; ++row)
       if (__builtin_expect(to.point_stride || !first, true))
-        taint.copy(from + row, column_stride, data + row * columns * stride, stride, columns);
+        taint.copy<true>(from + row, column_stride, data + row * columns * stride, stride, columns);
       else
         taint.add(from + row, column_stride, columns);
   }
