@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import HIT, assert_matches
+from support import HIT, SHARED, assert_matches, needs_shared
 
 import neml2aot
 
@@ -84,3 +84,32 @@ def test_a_test_that_fails_spoils_no_other(model, forces):
 def test_an_unknown_parameter_is_refused(neml2, model):
     with pytest.raises(neml2aot.InputError, match="'hardening_R'"):
         neml2.pyzag.NEML2PyzagModel(model.sys, include_parameters=["hardening_r"])
+
+
+@pytest.mark.slow
+@needs_shared
+def test_a_polycrystals_gradient_matches_differences(neml2):
+    source = SHARED / "cases/regression/solid_mechanics/crystal_plasticity/taylor/model.i"
+    system, name = neml2.load_nonlinear_system(source, "eq_sys"), "slip_strength_constant_strength"
+    model = neml2.pyzag.NEML2PyzagModel(system, include_parameters=[name])
+    turns = torch.rand(1, 9, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    pull = torch.eye(6, dtype=torch.float64)[:1].expand(STEPS, 1, 6)
+    state = {"orientation": turns, "elastic_strain": turns.new_zeros(1, 9, 6)}
+    state |= {"slip_hardening": 0 * turns[..., 0]}
+    state |= dict.fromkeys(["deformation_rate", "target_cauchy_stress"], 0 * pull[0])
+    loads = {"control": pull, "prescribed": 1e-3 * pull, "vorticity": 0 * pull[..., :3]}
+    loads["t"] = torch.arange(STEPS, dtype=torch.float64)[:, None]
+    start, forces = model.assemble_state(state), model.assemble_forces(loads)
+
+    def stress():
+        solver = nonlinear.RecursiveNonlinearEquationSolver(model)
+        return nonlinear.solve_adjoint(solver, start, STEPS, forces)[-1, 0, -6]
+
+    strength = model.get_parameter(name)
+    (slope,) = torch.autograd.grad(stress(), strength)
+    with torch.no_grad():
+        strength += 0.01
+        above = stress()
+        strength -= 0.02
+        assert slope.item() == pytest.approx((above - stress()).item() / 0.02, rel=1e-6)
+    assert slope > 0.5
