@@ -13,7 +13,7 @@ from neml2aot.models.reduction import BatchReduction
 
 REDUCTIONS = [case for case in all_cases() if isinstance(case.build(), BatchReduction)]
 CASES = [case for case in all_cases() if case not in REDUCTIONS]
-GROUP = 40
+GROUP = 10
 BATCH = (5,)
 SPRING = Case("ScalarLinearCombination", "from=x to=y weights=2")
 
