@@ -1,6 +1,7 @@
 """Microseconds for one point and step over each file's load path, on one thread.
 
-With --peer, NEML2 compiles the same file and is timed on the very same calls.
+With --peer, NEML2 compiles the same file and is timed on the very same calls. Each time is the
+least of the rounds, in which the sides take turns.
 """
 
 import argparse
@@ -57,15 +58,22 @@ def measure(args: argparse.Namespace, source: Path, name: str) -> dict[str, dict
         calls = record(source, model, args.points, args.set)
         calls = calls[:: math.ceil(len(calls) / (args.steps or len(calls)))]
         torch.save(calls, recording)
-        runs = {"neml2aot": replay(sys.executable, "neml2aot", artifact, recording, bool(pair))}
+        sides = {"neml2aot": (sys.executable, "neml2aot", artifact)}
         if args.peer:
-            theirs = peer_artifact(args, source, name, pair)
-            runs["NEML2"] = replay(args.peer, "neml2", theirs, recording, bool(pair))
-    for variable, norm in runs.get("NEML2", runs["neml2aot"])["norms"].items():
-        if not math.isclose(runs["neml2aot"]["norms"][variable], norm, rel_tol=1e-5, abs_tol=1e-9):
+            sides["NEML2"] = args.peer, "neml2", peer_artifact(args, source, name, pair)
+        rounds = [
+            {side: replay(*how, recording, bool(pair)) for side, how in sides.items()}
+            for _ in range(args.rounds)
+        ]
+    ours = rounds[0]["neml2aot"]
+    for variable, norm in rounds[0].get("NEML2", ours)["norms"].items():
+        if not math.isclose(ours["norms"][variable], norm, rel_tol=1e-5, abs_tol=1e-9):
             sys.exit(f"{name}: {variable} differs from NEML2's")
-    scale = 1e6 / (args.points * len(calls))
-    return {side: {k: t * scale for k, t in run["seconds"].items()} for side, run in runs.items()}
+
+    def least(side: str, mode: str) -> float:
+        return min(run[side]["seconds"][mode] for run in rounds) * 1e6 / (args.points * len(calls))
+
+    return {side: {mode: least(side, mode) for mode in ours["seconds"]} for side in sides}
 
 
 def plot(results: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
@@ -95,6 +103,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], help="a HIT line, such as nbatch=8")
     parser.add_argument("--points", type=int, default=1024)
     parser.add_argument("--steps", type=int, help="time only so many, spread over the path")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--emit", choices=["kernel", "pt2"], default="kernel")
     parser.add_argument("--no-tangent", action="store_true")
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has NEML2")
