@@ -34,7 +34,9 @@ class Bracket:
         self.rate = next(
             x
             for x in sorted(chain, reverse=True)
-            if node not in g.reachable(residuals, {x}) and self._vanishes(x)
+            if node not in g.reachable(residuals, {x})
+            and self._vanishes(x)
+            and not self._is_negated(x, chain)
         )
         at_rest = g("eq", self._rate_at(ZERO, self.rate), ZERO)
         self.is_shut = g("and", g("lt", self.excess, ZERO), at_rest)
@@ -42,6 +44,15 @@ class Bracket:
         self.power = g.nodes[powers[0]].args[1] if powers else ONE
         self.is_exponential = any(g.nodes[x].op in ("exp", "sinh", "cosh") for x in chain)
         self._is_quadratic = self._is_a_square(powers)
+
+    def _is_negated(self, node: int, chain: set[int]) -> bool:
+        """A residual often subtracts the rate, and a balance needs it with its own sign."""
+        op, args, _ = self.g.nodes[node]
+        inner = [x for x in args if x in chain]
+        if op not in ("neg", "mul", "div") or len(inner) != 1:
+            return False
+        flips = op == "neg" or any(self.g.constants.get(x, 0) < 0 for x in args)
+        return flips != self._is_negated(inner[0], chain)
 
     def _is_a_square(self, powers: Sequence[int]) -> bool:
         """Whether the rate is a multiple of the bracket squared."""

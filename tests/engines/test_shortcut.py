@@ -99,3 +99,15 @@ def test_the_trial_hides_no_jump_and_no_slope(unusual_laws, tmp_path):
     outputs, blocks = model.jacobian({"u": guess, "g": g, "c": 0 * g})
     assert outputs["u"].tolist() == pytest.approx([0.3, 0.3, 0.7], rel=1e-15)
     assert blocks["u"]["c"].tolist() == [-1, -1, -1]
+
+
+@pytest.mark.parametrize("form", ["-{} + (a - b) / c", "-0.5 * {} * c + (a - b) / 2"])
+def test_a_rate_that_is_subtracted_still_gives_the_guess(form, unusual_laws, tmp_path):
+    text = form.format("macaulay(9 - 5 * a) ** 2")
+    path = write(tmp_path, "all", formula("u_residual", "u g c", text), solve("all", "u"))
+    model = compiled(path, tmp_path / "model")
+    model.set_solver_config(max_its=2)
+    step = torch.logspace(-2, 4, 7, dtype=torch.float64)
+    u = model.forward({"u": 0 * step, "g": 0 * step, "c": step})["u"]
+    excess = (torch.sqrt(1 + 180 * step) - 1) / (10 * step)
+    assert u.tolist() == pytest.approx(((9 - excess) / 5).tolist(), rel=1e-12)
