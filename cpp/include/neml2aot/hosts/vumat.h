@@ -31,6 +31,7 @@ public:
       for (int i = 0; i < count; ++i)
         write(call, element, free, first + i, points[i]);
     }
+    keep_state(call, is_trial ? 0 : L::states + 6);
   }
 
   NEML2AOT_SHARED void update_any(const VumatCall& call, Components element, Free free) {
@@ -108,7 +109,6 @@ private:
     for (int i = 0; i < 6; ++i)
       kept[i] = has(free, i) ? point.free[i] : L::finite ? 0 : point.load[i];
     in_state.write(kept, call.state_new + k + L::states * n, n);
-    keep_state(call, k, L::states + 6);
     if (free && element.direct == 3)
       call.strain_inc[k + 2 * n] = Number(point.free[2] - point.old_free[2]);
     // The host's density is that of the middle of the increment.
@@ -125,9 +125,11 @@ private:
     call.ener_inelas_new[k] = Number(call.ener_inelas_old[k] + scale * lost);
   }
 
-  static NEML2AOT_INLINE void keep_state(const VumatCall& call, int k, int first) {
-    for (int i = first; i < *call.nstatev; ++i)
-      call.state_new[k + i * *call.nblock] = call.state_old[k + i * *call.nblock];
+  /// The columns from `first` on, in one run: a point's own entries would share a few cache sets.
+  static NEML2AOT_INLINE void keep_state(const VumatCall& call, int first) {
+    const std::size_t n = *call.nblock, skipped = first * n;
+    std::memmove(call.state_new + skipped, call.state_old + skipped,
+                 (*call.nstatev * n - skipped) * sizeof(Number));
   }
 
   NEML2AOT_COLD void answer_trial(const VumatCall& call, Components element, Free free, int k,
@@ -143,7 +145,6 @@ private:
     element.write(point.old_stress, call.stress_new + k, *call.nblock);
     if (free && element.direct == 3)
       call.strain_inc[k + 2 * *call.nblock] = Number(thinning);
-    keep_state(call, k, 0);
     call.ener_intern_new[k] = call.ener_intern_old[k];
     call.ener_inelas_new[k] = call.ener_inelas_old[k];
   }
