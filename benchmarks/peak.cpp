@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "neml2aot/kernel/simd.h"
+#include "neml2aot/kernel/cpu.h"
 
 using namespace neml2aot::detail;
 
