@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -29,6 +30,10 @@ class AxisLayout:
         self.structure = tuple(structure or ["dense"] * len(groups))
         shapes = sub_batch_shapes or {}
         self.sub_batch_shapes = {name: torch.Size(shapes.get(name, ())) for name in self.vars()}
+        self._shapes = {
+            name: shape + self.specs[name].BASE_SHAPE
+            for name, shape in self.sub_batch_shapes.items()
+        }
         self.ngroup, self.nvar = len(self.groups), len(self.vars())
 
     def with_sub_batch_shapes(self, sub_batch_shapes: Mapping[str, Any]) -> AxisLayout:
@@ -44,7 +49,7 @@ class AxisLayout:
         return self.sub_batch_shapes[name]
 
     def point_shape(self, name: str) -> torch.Size:
-        return torch.Size((*self.sub_batch_shapes[name], *self.specs[name].BASE_SHAPE))
+        return self._shapes[name]
 
     def var_size(self, name: str) -> int:
         """The numbers at one site."""
@@ -78,10 +83,22 @@ class AxisLayout:
             parts += [torch.cat([own[n].view(rows, -1) for n in group], 1).ravel()] if group else []
         return torch.cat(parts)
 
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each variable would lie if all simply came in turn."""
+        edges = itertools.pairwise(itertools.accumulate(self._sizes.values(), initial=0))
+        return {name: slice(*pair) for name, pair in zip(self._sizes, edges, strict=True)}
+
+    def ordered(self, in_turn: Tensor, axis: int = -1) -> Tensor:
+        """An axis on which the variables come in turn, as this layout has it."""
+        if "block" not in self.structure:
+            return in_turn
+        return in_turn.index_select(axis, self.order.to(in_turn.device))
+
     def join(self, values: Mapping[str, Tensor], batch: Sequence[int]) -> Tensor:
         """From values of the shape (*batch, *point), or one that broadcasts to it."""
         full = [values[name].expand((*batch, *self.point_shape(name))) for name in self._sizes]
-        return torch.cat([x.reshape(*batch, -1) for x in full], -1)[..., self.order]
+        return self.ordered(torch.cat([x.reshape(*batch, -1) for x in full], -1))
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         if flat.shape[-1] != self.flat_size():
@@ -89,8 +106,10 @@ class AxisLayout:
                 f"{list(self._sizes)} take {self.flat_size()} numbers, but the last axis has "
                 f"{flat.shape[-1]}. assemble_state and assemble_forces pack them."
             )
-        parts = flat[..., self.order.argsort()].split(list(self._sizes.values()), -1)
+        if "block" in self.structure:
+            flat = flat[..., self.order.argsort()]
+        batch, parts = flat.shape[:-1], flat.split_with_sizes(list(self._sizes.values()), -1)
         return {
-            name: part.reshape((*flat.shape[:-1], *self.point_shape(name)))
-            for name, part in zip(self._sizes, parts, strict=True)
+            name: part.reshape(batch + shape)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }

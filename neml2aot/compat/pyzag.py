@@ -11,7 +11,6 @@ import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -183,7 +182,7 @@ class NEML2PyzagModel(torch.nn.Module, nonlinear.NonlinearFunctionOperatorFactor
         count = len(self.model.input_spec)
         if kernel:
             parameters = zip(kernel.parameter_base_shapes, values[count:], strict=True)
-            overrides = {name: x.data for name, x in parameters}
+            overrides = {name: x.data.detach() for name, x in parameters}
         for before, now in itertools.pairwise(rows):
             inputs = self._inputs(now | states[-1], before | states[-1])
             try:
@@ -207,35 +206,36 @@ class NEML2PyzagModel(torch.nn.Module, nonlinear.NonlinearFunctionOperatorFactor
             {name: x[at] for name, x in rows.items()} for at in (slice(1, None), slice(-1))
         )
         inputs, batch = self._typed(self._inputs(now, before)), x_full[1:].shape[:-1]
-        # The lookup may build the kernel, from a copy of the model, so it comes first.
-        kernel, values = self._residual.find(inputs)
-        owners = self._residual.owners
-        parameters = {}
-        for path, (leaf, key) in owners.items():
-            fixed = leaf.parameter(key).detach()
-            parameters[path] = fixed.like(fitted.get((leaf, key), fixed.data))
-        through_kernel: Any = SimpleNamespace(evaluate=self._residual)
-        residuals = derivatives._of_parameters(through_kernel, inputs, owners)(parameters)
-        blocks = None
-        if kernel:
-            overrides = dict(zip(kernel.parameter_base_shapes, values[len(inputs) :], strict=True))
-            with contextlib.suppress(ConvergenceError):
-                blocks = kernel.jacobian(inputs, overrides)[1]
-        blocks = blocks or derivatives.jacobian(self.model, inputs)[1]
+        residuals, blocks = self._linearised(inputs, fitted)
         r = self.rlayout.join({name: x.data for name, x in residuals.items()}, batch)
         return r, DenseBlockJacobian(*(self._matrix(blocks, lag, r) for lag in ("", "~1")))
 
+    def _linearised(
+        self, inputs: Values, fitted: Mapping[Owner, Tensor]
+    ) -> tuple[Values, Mapping[str, Tensors]]:
+        """The residuals, which lead back to what is fitted, and their slopes in the inputs."""
+        kernel, owners = self._residual.find(inputs)[0], self._residual.owners
+        parameters, overrides = {}, []
+        for path, (leaf, key) in owners.items():
+            fixed = leaf.parameter(key)
+            overrides.append(fixed.data.detach())
+            parameters[path] = fixed.like(fitted.get((leaf, key), overrides[-1]))
+        if kernel:
+            with contextlib.suppress(ConvergenceError):
+                residuals = self._residual.run(kernel, [*inputs.values(), *parameters.values()])
+                named = dict(zip(kernel.parameter_base_shapes, overrides, strict=True))
+                return residuals, kernel.jacobian(derivatives._raw(inputs), named)[1]
+        residuals = derivatives._of_parameters(self.model, inputs, owners)(parameters)
+        return residuals, derivatives.jacobian(self.model, inputs)[1]
+
     def _matrix(self, blocks: Mapping[str, Tensors], lag: str, r: Tensor) -> Tensor:
-        batch, rows = r.shape[:-1], []
-        for residual in self.rlayout.vars():
-            height, row = self.rlayout.point_shape(residual), []
-            for name in self.svars:
-                width = self.slayout.point_shape(name)
-                block = blocks[residual].get(name + lag, r.new_zeros(()))
-                block = block.expand((*batch, *height, *width))
-                row.append(block.reshape(*batch, height.numel(), width.numel()))
-            rows.append(torch.cat(row, -1))
-        return torch.cat(rows, -2)[..., self.rlayout.order[:, None], self.slayout.order]
+        matrix = r.new_zeros(*r.shape, self.nstate)
+        for residual, rows in self.rlayout.spans.items():
+            for name, columns in self.slayout.spans.items():
+                if (block := blocks[residual].get(name + lag)) is not None:
+                    shape = self.rlayout.point_shape(residual) + self.slayout.point_shape(name)
+                    matrix[..., rows, columns].view(r.shape[:-1] + shape).copy_(block)
+        return self.slayout.ordered(self.rlayout.ordered(matrix, -2))
 
 
 class _Solved(nonlinear.NonlinearFunctionOperator):

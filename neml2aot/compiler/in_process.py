@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import warnings
@@ -94,10 +95,11 @@ class Kernels:
     def find(self, inputs: Values) -> tuple[aoti.Model | None, list[TensorWrapper]]:
         """The kernel for these inputs, if there can be one, and its inputs and parameters."""
         values = [*inputs.values(), *(leaf.parameter(name) for leaf, name in self.owners.values())]
-        places = {(x.dtype, x.device.type) for x in values}
-        if _transformed() or places not in ({(torch.float64, "cpu")}, {(torch.float32, "cpu")}):
+        places = {(x.data.dtype, x.data.is_cpu) for x in values}
+        if _transformed() or places not in ({(torch.float64, True)}, {(torch.float32, True)}):
             return None, values
-        key = (values[0].dtype, *(x.point_shape for x in values))
+        # The type fixes the base shape, and most values have no sub-batch axes.
+        key = (values[0].dtype, *[x.sub_batch_ndim and x.point_shape for x in values])
         if key not in self.kernels:
             self.kernels[key] = self._build(inputs, values[0].dtype)
         return self.kernels[key], values
@@ -107,17 +109,18 @@ class Kernels:
         own = {name: inputs[name] for name in model.input_spec}
         kernel, values = self.find(own)
         if kernel:
-            eager = functools.partial(self.gradients, values)
-            try:
-                results = self.function.apply(kernel, eager, *(x.data for x in values))
-            except ConvergenceError:
-                # The eager model decides what is an error, and what is just NaN.
-                pass
-            else:
-                ranks = (len(port["sub_batch_shape"]) for port in kernel.metadata["outputs"])
-                items = zip(kernel.output_names, results, ranks, strict=True)
-                return {name: model.output_spec[name].wrap(y, rank) for name, y, rank in items}
+            # The eager model decides what is an error, and what is just NaN.
+            with contextlib.suppress(ConvergenceError):
+                return self.run(kernel, values)
         return type(model).evaluate(model, own)
+
+    def run(self, kernel: aoti.Model, values: list[TensorWrapper]) -> Values:
+        """The outputs, as a differentiable function of the inputs and then the parameters."""
+        eager = functools.partial(self.gradients, values)
+        results = self.function.apply(kernel, eager, *(x.data for x in values))
+        ranks = (len(port["sub_batch_shape"]) for port in kernel.metadata["outputs"])
+        items = zip(kernel.output_names, results, ranks, strict=True)
+        return {name: self.model.output_spec[name].wrap(y, rank) for name, y, rank in items}
 
     def gradients(
         self, examples: list[TensorWrapper], seeds: dict[str, Tensor], data: Sequence[Tensor]
