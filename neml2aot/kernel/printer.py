@@ -31,7 +31,7 @@ from neml2aot.kernel.verify import verify
 _SPELLINGS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _SPELLINGS |= {"lt": "less({}, {})", "le": "less_equal({}, {})", "eq": "equal({}, {})"}
 _SPELLINGS |= {"and": "both({}, {})", "or": "either({}, {})", "not": "invert({})", "stop": "{}"}
-_SPELLINGS |= {"rounded": "{}", "exp": "quick_exp({})"}
+_SPELLINGS |= {"rounded": "{}"} | {x: f"quick_{x}({{}})" for x in ("exp", "sinh", "cosh", "tanh")}
 _SPELLINGS |= {"if_site": "select(nonzero(d[Model::record - 1]), {}, splat(0))"}
 # A function with no more operations and stores than this costs less than its call.
 _SHORT = 48

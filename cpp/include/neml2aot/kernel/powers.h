@@ -41,16 +41,35 @@ NEML2AOT_INLINE V exp_bend(V r, V addend) {
 }
 
 /// 2^k (1 + rest), for `shifted` = rounder + k.
-NEML2AOT_INLINE V scaled(V rest, V shifted) {
-  const V scale = with_bits_of<V>((with_bits_of<Word>(shifted) + 1023) << 52);
-  return fmadd(scale, rest, scale);
+struct Exponential {
+  V rest, shifted;
+
+  NEML2AOT_INLINE V scale() const {
+    return with_bits_of<V>((with_bits_of<Word>(shifted) + 1023) << 52);
+  }
+  NEML2AOT_INLINE V value() const { return fmadd(scale(), rest, scale()); }
+  NEML2AOT_INLINE V less_one() const { return fmadd(scale(), rest, scale() - splat(1)); }
+};
+
+NEML2AOT_INLINE Exponential exponential(V x) {
+  const V shifted = line(x, rounder, 1 / ln2), k = shifted - splat(rounder);
+  // The head is exact, so it joins last.
+  const V head = fnmadd(k, splat(ln2), x), tail = k * splat(-ln2_rest);
+  return {head + exp_bend(fmadd(k, splat(-ln2_rest), head), tail), shifted};
 }
 
-NEML2AOT_RARE NEML2AOT_COLD inline V with_library_exp(V found, Mask is_ordinary, V x) {
+NEML2AOT_RARE NEML2AOT_COLD inline V with_library(double (*function)(double), V found,
+                                                  Mask is_ordinary, V x) {
   for (int i = 0; i < lanes; ++i)
     if (lane(is_ordinary, i) == 0)
-      set_lane(found, i, std::exp(lane(x, i)));
+      set_lane(found, i, function(lane(x, i)));
   return found;
+}
+
+/// What was found, or the library's value where x is NaN or reaches the limit.
+NEML2AOT_INLINE V within(double limit, V x, V found, double (*function)(double)) {
+  const Mask is_ordinary = less(abs(x), splat(limit));
+  return any(invert(is_ordinary)) ? with_library(function, found, is_ordinary, x) : found;
 }
 
 NEML2AOT_RARE NEML2AOT_COLD inline V with_library_pow(V found, Mask is_ordinary, V x, V n) {
@@ -61,13 +80,24 @@ NEML2AOT_RARE NEML2AOT_COLD inline V with_library_pow(V found, Mask is_ordinary,
 }
 
 /// Within one unit in the last place.
-NEML2AOT_INLINE V quick_exp(V x) {
-  const V shifted = line(x, rounder, 1 / ln2), k = shifted - splat(rounder);
-  // The head is exact, so it joins last.
-  const V head = fnmadd(k, splat(ln2), x), tail = k * splat(-ln2_rest);
-  const V found = scaled(head + exp_bend(fmadd(k, splat(-ln2_rest), head), tail), shifted);
-  const Mask is_ordinary = less(abs(x), splat(700));
-  return any(invert(is_ordinary)) ? with_library_exp(found, is_ordinary, x) : found;
+NEML2AOT_INLINE V quick_exp(V x) { return within(700, x, exponential(x).value(), std::exp); }
+
+// These three are within three units.
+NEML2AOT_INLINE V quick_cosh(V x) {
+  const V e = exponential(abs(x)).value();
+  return within(700, x, fmadd(splat(0.5), e, splat(0.5) / e), std::cosh);
+}
+
+NEML2AOT_INLINE V quick_sinh(V x) {
+  const V m = exponential(abs(x)).less_one(), size = splat(0.5) * (m + m / (m + splat(1)));
+  return within(700, x, select(less(x, splat(0)), -size, size), std::sinh);
+}
+
+NEML2AOT_INLINE V quick_tanh(V x) {
+  // From 20 on it rounds to 1. A NaN passes through.
+  const V twice = select(less(splat(20), abs(x)), splat(40), abs(x + x));
+  const V m = exponential(twice).less_one(), size = m / (m + splat(2));
+  return select(less(x, splat(0)), -size, size);
 }
 
 /// Within 2 + |n| units in the last place: about what rounding x has already cost.
@@ -89,7 +119,7 @@ NEML2AOT_INLINE V quick_pow(V x, V n) {
   const V r = fmadd(ns, factor, fmsub(n, e, shifted - splat(rounder))) * splat(ln2);
   // Unloaded points have many zero bases.
   const Mask vanishes = both(equal(x, splat(0)), less(splat(0), n));
-  const V found = select(vanishes, splat(0), scaled(exp_bend(r, r), shifted));
+  const V found = select(vanishes, splat(0), Exponential{exp_bend(r, r), shifted}.value());
   const Mask is_normal = both(less(splat(1e-307), x), less(x, splat(1e307)));
   const Mask is_ordinary = either(vanishes, both(is_normal, less(abs(y), splat(1000))));
   return any(invert(is_ordinary)) ? with_library_pow(found, is_ordinary, x, n) : found;
@@ -98,6 +128,9 @@ NEML2AOT_INLINE V quick_pow(V x, V n) {
 #else
 
 NEML2AOT_INLINE V quick_exp(V x) { return exp(x); }
+NEML2AOT_INLINE V quick_cosh(V x) { return cosh(x); }
+NEML2AOT_INLINE V quick_sinh(V x) { return sinh(x); }
+NEML2AOT_INLINE V quick_tanh(V x) { return tanh(x); }
 NEML2AOT_INLINE V quick_pow(V x, V n) { return pow(x, n); }
 
 #endif
