@@ -152,7 +152,11 @@ class _Newton:
             system.move(_where(self.active, system.u + du, system.u))
             system.switch(self.active)
             steps = steps + self.active
-        is_false = self._false_roots(converged & (self.late | self.doubled), inverse)
+        helped = converged & (self.late | self.doubled)
+        is_false = self._false_roots(helped, inverse)
+        if root.dtype == torch.float32 and helped.any():
+            root = _where(self._polish(helped & ~is_false, inverse), system.u, root)
+            inverse = system.invert()
         return Attempt(root, converged & ~is_false, norms, steps, system.binds, inverse, is_false)
 
     def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
@@ -181,6 +185,18 @@ class _Newton:
                 points = points & ~(_norm(system.residual(system.u + alpha * du)) < limit)
         return points
 
+    def _polish(self, points: Tensor, inverse: Inverse) -> Tensor:
+        """A bound on round-off is a worst case, and in float32 it can hide an error in the third
+        digit. So the step from the residual as it is counts, where it halves that residual."""
+        system, weights = self.system, self._weights(self.system.noise(self.system.u))
+        moved = _where(points, system.u - inverse(system.r), system.u)
+        better = _norm(weights * system.residual(moved)) < _norm(weights * system.r) / 2
+        system.move(_where(better, moved, system.u))
+        return better
+
+    def _weights(self, noise: Tensor) -> Tensor:
+        return (1 / self.equations.rows.sizes(noise)).nan_to_num(0, 0)
+
     def _take_care(self, points: Tensor, goes_on: Tensor) -> None:
         """A point that was getting nowhere starts again. Noise may take only half the digits of
         the terms at the guess, or any residual would pass once the unknowns had run away."""
@@ -202,7 +218,7 @@ class _Newton:
         """Halved until the merit falls or, if that falls slowly, as it does down a steep power,
         doubled while that helps and falls short of the root. The merit is the squared norm of the
         residuals, each over the size of its terms."""
-        system, weights = self.system, (1 / self.equations.rows.sizes(noise)).nan_to_num(0, 0)
+        system, weights = self.system, self._weights(noise)
 
         def residual_at(alpha: Tensor) -> Tensor:
             return system.residual(system.u + alpha.unsqueeze(-1) * du)

@@ -36,6 +36,9 @@ struct Newton {
   /// A merit counts in bounds on round-off, squared. A change of less than this says nothing.
   static constexpr double quiet_merit = 1e4;
 
+  /// The round-off of float32 is above this, and that of float64 below.
+  static constexpr double coarse = 1e-10;
+
   System& system;
   const SolverOptions& o;
   Mask active, late = except(active, active), doubled = late;
@@ -55,7 +58,10 @@ struct Newton {
     const Mask helped = both(either(late, doubled), equal(reason, all(0)));
     if (!any(helped))
       return reason;
-    return select(false_roots(helped), all(NEML2AOT_FALSE_ROOT), reason);
+    const Mask inexact = both(helped, less(all(0), r2)), is_false = false_roots(inexact);
+    if (o.roundoff > coarse && any(except(inexact, is_false)))
+      polish(except(inexact, is_false));
+    return select(is_false, all(NEML2AOT_FALSE_ROOT), reason);
   }
 
   NEML2AOT_INLINE V iterate(History* history) {
@@ -70,7 +76,8 @@ struct Newton {
     Mask stuck = late;
     for (int iteration = 0;; ++iteration) {
       const Mask troubled = iteration >= overdue ? active : either(stuck, not_finite());
-      if (const Mask entering = except(troubled, late); any(entering))
+      const Mask entering = except(troubled, late);
+      if (any(entering))
         take_care(entering, stuck);
       record(history, iteration);
       const Mask broken = not_finite();
@@ -116,7 +123,8 @@ struct Newton {
     // Round-off from the others would keep an unknown from a root of zero for ever.
     if (some_are_late)
       system.snap(tolerance(), both(active, late));
-    if (const Mask done = both(is_low, small); any(done)) {
+    const Mask done = both(is_low, small);
+    if (any(done)) {
       system.finish(done);
       active = except(active, done);
     }
@@ -126,8 +134,7 @@ struct Newton {
   /// High on a steep law the Jacobian is singular to round-off, and a step can throw the unknowns
   /// so far that all later ones look small. At a root the residual is close to linear far beyond
   /// the last step, on one side at least. At a false one it explodes on both.
-  NEML2AOT_INLINE Mask false_roots(const Mask& helped) {
-    const Mask points = both(helped, less(all(0), r2));
+  NEML2AOT_INLINE Mask false_roots(const Mask& points) {
     const double reach = 2 + 1 / std::sqrt(tolerance());
     const V noise = system.bound(points);
     const V limit = all(reach * reach * reach * reach) * r2 + noise * noise;
@@ -143,6 +150,18 @@ struct Newton {
     move_to(all(0), points);
     system.step(points);
     return explodes;
+  }
+
+  /// A bound on round-off is a worst case, and in float32 it can hide an error in the third digit.
+  /// So the step that `false_roots` left is taken, if it halves the residual.
+  NEML2AOT_INLINE void polish(const Mask& points) {
+    const V start = system.merit();
+    move_to(all(1), points);
+    const Mask better = both(points, less(system.merit(), all(0.25) * start));
+    move_to(select(better, all(1), all(0)), points);
+    system.step(points);
+    if (any(better))
+      system.stay(better);
   }
 
   /// A point that was getting nowhere starts again. Noise may take only half the digits of the
@@ -183,7 +202,8 @@ struct Newton {
       move_to(tried, trying);
       const V merit = system.merit();
       const Mask helps = both(less(merit, best), less(all(0), system.alignment()));
-      if (const Mask overshot = except(lengthen, helps); any(overshot)) {
+      const Mask overshot = except(lengthen, helps);
+      if (any(overshot)) {
         move_to(alpha, overshot);
         lengthen = except(lengthen, overshot);
       }
@@ -204,7 +224,8 @@ struct Newton {
   }
 
   NEML2AOT_INLINE void switch_branches() {
-    if (const Mask switched = system.switch_branches(active); any(switched))
+    const Mask switched = system.switch_branches(active);
+    if (any(switched))
       r2 = select(switched, system.residual(switched), r2);
   }
 
