@@ -72,6 +72,7 @@ RATE = {
 }
 # Eager evaluation has no return map to start from, so under a steep law its steps must be short.
 STEEP = {"norton": (1e-3, 3e-3), "sinh": (5e-4, 1e-3)}
+LONGEST_STEEP_STEP = 3e-3  # as docs/materials.md says
 # C when cold and when hot, and gamma.
 BACK = {
     "none": ("", []),
@@ -112,6 +113,8 @@ def loads(points, steps, sizes=None):
     moves = random.normal(size=(steps, points, 6)) / 2
     moves[:, ::2] = moves[:, ::2, :1] * [1, -0.5, -0.5, 0, 0, 0]
     moves *= 10 ** random.uniform(*np.log10(sizes or (1e-5, 0.1)), (steps, points, 1))
+    if sizes:
+        moves /= np.maximum(1, np.linalg.norm(moves, axis=-1, keepdims=True) / LONGEST_STEEP_STEP)
     T = random.uniform(200, 1000, (steps + 1, points))
     moves[1, ::5], T[2, ::5] = 0, T[1, ::5]
     spans = 10 ** random.uniform(-3, 3, (steps, points))
@@ -168,7 +171,10 @@ def test_in_pascals(parts):
 @pytest.mark.slow
 @pytest.mark.parametrize("parts", COMBINATIONS, ids="-".join)
 def test_every_combination_in_megapascals(parts):
-    check(eager(body(parts, "")), parts, "", 200, STEEP.get(parts[1]))
+    # With a yield stress, the shortest steps would leave most points elastic.
+    yields = parts[0] not in ("creep", "hollomon")
+    sizes = (1e-3, 2e-3) if parts[1] == "sinh" and yields else STEEP.get(parts[1])
+    check(eager(body(parts, "")), parts, "", 200, sizes)
 
 
 @pytest.mark.parametrize(
