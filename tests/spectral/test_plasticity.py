@@ -21,19 +21,32 @@ brick = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "brick.py")))
 E, NU, YIELD, H = 70e9, 0.3, 280e6, 1.5e9
 AXES = torch.eye(6, dtype=torch.float64)
 TAN = math.tan(math.radians(20))
-SIN, COS = math.sin(math.radians(20)), math.cos(math.radians(20))
+
+
+def rounded_corner(sign, degrees):
+    """Mohr-Coulomb's measure of a unit stress of this sign along x, which lies on a corner. From a
+    Lode angle of 29 degrees, a quadratic in sin(3 angle) joins on with the same two slopes."""
+    phi, t = math.radians(degrees), -sign * math.radians(29)
+    friction = math.sin(phi) / math.sqrt(3)
+    value, slope = math.cos(t) - friction * math.sin(t), -math.sin(t) - friction * math.cos(t)
+    terms = [
+        [1, math.sin(3 * t), math.sin(3 * t) ** 2],
+        [0, 3 * math.cos(3 * t), 3 * math.sin(6 * t)],
+        [0, -9 * math.sin(3 * t), 18 * math.cos(6 * t)],
+    ]
+    a, b, c = np.linalg.solve(terms, [value, slope, -value])
+    return (a - sign * b + c + sign * friction) / (math.sqrt(3) * math.cos(phi))
+
+
 # Each one's options, and its measure of a unit tension and a unit compression along x.
 CRITERIA = {
     "Hill": ("F = 0.4  G = 0.6  H = 0.5  L = 1.4  M = 1.5  N = 1.7", *[hill(AXES)[0]] * 2),
     "Hosford": ("exponent = 8", 1, 1),
     "Barlat": (AA2090, *[barlat(AXES)[0]] * 2),
     "DruckerPrager": ("friction_angle = 20", 1 + TAN / 3, 1 - TAN / 3),
-    "MohrCoulomb": ("friction_angle = 20", (1 + SIN) / (2 * COS), (1 - SIN) / (2 * COS)),
-    "Tresca": ("", 1, 1),
+    "MohrCoulomb": ("friction_angle = 20", rounded_corner(1, 20), rounded_corner(-1, 20)),
+    "Tresca": ("", *[2 * rounded_corner(1, 0)] * 2),
 }
-# Uniaxial stress lies on a corner, of which these two cut off up to 0.6% and 0.4%. That counts
-# twice, as it also moves the plastic strain.
-ROUNDED = {"MohrCoulomb": 2 * 6e-3, "Tresca": 2 * 4e-3}
 each_criterion = pytest.mark.parametrize(
     "name", [x if x == "Hosford" else pytest.param(x, marks=pytest.mark.slow) for x in CRITERIA]
 )
@@ -82,7 +95,7 @@ def test_uniaxial_cycle_has_the_closed_form(kernel, name, source):
         step = max(k * abs(trial) - YIELD - H * p, 0) / (E * k * k + H)
         plastic, p = plastic + sign * k * step, p + step
         expected = trial - E * sign * k * step
-        assert found["stress"].data[0] == pytest.approx(expected, rel=ROUNDED.get(name, 1e-8))
+        assert found["stress"].data[0] == pytest.approx(expected, rel=1e-8)
     assert p > 0.02
 
 
