@@ -150,6 +150,8 @@ def test_against_mtest(tmp_path, control, times, loads, start):
         f"@Behaviour<generic> '{shared['behaviour'](env, 'chaboche2')}' 'chaboche2_tuned';\n"
         "@ExternalStateVariable 'Temperature' 293.15;\n@OutputFilePrecision 14;\n"
         "@StressEpsilon 1e-8;\n@StrainEpsilon 1e-12;\n@MaximumNumberOfSubSteps 1;\n"
+        # Without this, MTest's own Newton loop cycles where the stress turns back.
+        "@AccelerationAlgorithm 'IronsTuck';\n"
         f"@Imposed{control.title()} '{'E' if control == 'strain' else 'S'}XX' "
         f"{{{', '.join(f'{t}: {x}' for t, x in corners)}}};\n"
         f"@Times {{0, {', '.join(f'{t} in 20' for t, _ in corners[1:])}}};\n"
