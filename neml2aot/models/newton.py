@@ -153,10 +153,9 @@ class _Newton:
             system.switch(self.active)
             steps = steps + self.active
         helped = converged & (self.late | self.doubled)
-        is_false = self._false_roots(helped, inverse)
         if root.dtype == torch.float32 and helped.any():
-            root = _where(self._polish(helped & ~is_false, inverse), system.u, root)
-            inverse = system.invert()
+            root, inverse = self._polished(root, helped), system.invert()
+        is_false = self._false_roots(helped, inverse)
         return Attempt(root, converged & ~is_false, norms, steps, system.binds, inverse, is_false)
 
     def stops(self, r: Tensor, du: Tensor) -> tuple[Tensor, Tensor]:
@@ -185,14 +184,19 @@ class _Newton:
                 points = points & ~(_norm(system.residual(system.u + alpha * du)) < limit)
         return points
 
-    def _polish(self, points: Tensor, inverse: Inverse) -> Tensor:
-        """A bound on round-off is a worst case, and in float32 it can hide an error in the third
-        digit. So the step from the residual as it is counts, where it halves that residual."""
-        system, weights = self.system, self._weights(self.system.noise(self.system.u))
-        moved = _where(points, system.u - inverse(system.r), system.u)
-        better = _norm(weights * system.residual(moved)) < _norm(weights * system.r) / 2
-        system.move(_where(better, moved, system.u))
-        return better
+    def _polished(self, root: Tensor, points: Tensor) -> Tensor:
+        """A bound on round-off is a worst case, and in float32 it can hide an error in the second
+        digit. So steps from the residual as it is go on, as long as each halves it."""
+        system = self.system
+        for _ in range(PATIENCE):
+            weights = self._weights(system.noise(system.u))
+            moved = _where(points, system.u - system.invert()(system.r), system.u)
+            points = _norm(weights * system.residual(moved)) < _norm(weights * system.r) / 2
+            if not points.any():
+                break
+            system.move(_where(points, moved, system.u))
+            root = _where(points, moved, root)
+        return root
 
     def _weights(self, noise: Tensor) -> Tensor:
         return (1 / self.equations.rows.sizes(noise)).nan_to_num(0, 0)

@@ -58,10 +58,9 @@ struct Newton {
     const Mask helped = both(either(late, doubled), equal(reason, all(0)));
     if (!any(helped))
       return reason;
-    const Mask inexact = both(helped, less(all(0), r2)), is_false = false_roots(inexact);
-    if (o.roundoff > coarse && any(except(inexact, is_false)))
-      polish(except(inexact, is_false));
-    return select(is_false, all(NEML2AOT_FALSE_ROOT), reason);
+    if (o.roundoff > coarse)
+      polish(helped);
+    return select(false_roots(helped), all(NEML2AOT_FALSE_ROOT), reason);
   }
 
   NEML2AOT_INLINE V iterate(History* history) {
@@ -134,7 +133,8 @@ struct Newton {
   /// High on a steep law the Jacobian is singular to round-off, and a step can throw the unknowns
   /// so far that all later ones look small. At a root the residual is close to linear far beyond
   /// the last step, on one side at least. At a false one it explodes on both.
-  NEML2AOT_INLINE Mask false_roots(const Mask& points) {
+  NEML2AOT_INLINE Mask false_roots(const Mask& helped) {
+    const Mask points = both(helped, less(all(0), r2));
     const double reach = 2 + 1 / std::sqrt(tolerance());
     const V noise = system.bound(points);
     const V limit = all(reach * reach * reach * reach) * r2 + noise * noise;
@@ -152,16 +152,22 @@ struct Newton {
     return explodes;
   }
 
-  /// A bound on round-off is a worst case, and in float32 it can hide an error in the third digit.
-  /// So the step that `false_roots` left is taken, if it halves the residual.
-  NEML2AOT_INLINE void polish(const Mask& points) {
-    const V start = system.merit();
-    move_to(all(1), points);
-    const Mask better = both(points, less(system.merit(), all(0.25) * start));
-    move_to(select(better, all(1), all(0)), points);
-    system.step(points);
-    if (any(better))
+  /// A bound on round-off is a worst case, and in float32 it can hide an error in the second digit.
+  /// So steps from the residual as it is go on, as long as each halves it.
+  NEML2AOT_INLINE void polish(const Mask& helped) {
+    Mask points = helped;
+    for (int count = 0; count < patience && any(points); ++count) {
+      system.bound(points);
+      system.residual(points);
+      system.step(points);
+      const V start = system.merit();
+      move_to(all(1), points);
+      const Mask better = both(points, less(system.merit(), all(0.25) * start));
+      move_to(select(better, all(1), all(0)), points);
       system.stay(better);
+      points = better;
+    }
+    system.step(helped);
   }
 
   /// A point that was getting nowhere starts again. Noise may take only half the digits of the
