@@ -50,7 +50,8 @@ def check_umat(law, library):
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [
-        ("g++", []),
+        ("g++", STRICT),
+        pytest.param("g++", [], marks=pytest.mark.slow),
         pytest.param("g++", [*STRICT, "-O2"], marks=pytest.mark.slow),
         pytest.param("clang++", [], marks=pytest.mark.slow),
         pytest.param("clang++", [*STRICT, "-O2"], marks=pytest.mark.slow),

@@ -36,6 +36,12 @@ struct Neml2aotUntrapped {
 #define __builtin_expect(value, expected) (value)
 #endif
 
+// The pasted headers serve every model, and no model uses all that they hold.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunused-const-variable"
+#pragma clang diagnostic ignored "-Wunused-function"
+#endif
+
 #ifdef _WIN32
 #define NEML2AOT_EXPORT __declspec(dllexport)
 #else

@@ -15,11 +15,29 @@ using Mask = bool;
 constexpr int lanes = 1;
 
 #ifndef NEML2AOT_MVEC_PREFIX
-using std::exp, std::log, std::pow, std::sin, std::cos;
+using std::cos;
+using std::exp;
+using std::log;
+using std::pow;
+using std::sin;
 #endif
-using std::abs, std::floor, std::sqrt, std::expm1, std::log1p;
-using std::sinh, std::cosh, std::tanh, std::erf, std::fmod, std::log2, std::log10;
-using std::tan, std::asin, std::acos, std::atan, std::atan2;
+using std::abs;
+using std::acos;
+using std::asin;
+using std::atan;
+using std::atan2;
+using std::cosh;
+using std::erf;
+using std::expm1;
+using std::floor;
+using std::fmod;
+using std::log10;
+using std::log1p;
+using std::log2;
+using std::sinh;
+using std::sqrt;
+using std::tan;
+using std::tanh;
 
 NEML2AOT_INLINE V splat(double x) { return V(x); }
 NEML2AOT_INLINE Real lane(V v, int) { return v; }

@@ -96,8 +96,12 @@ NEML2AOT_INLINE Real lane(const V& v, int i) {
 // Lane by lane, since many CPUs take longer over their instruction to gather.
 template <int... i>
 NEML2AOT_INLINE V gather(const Real* table, V index, std::integer_sequence<int, i...>) {
+#if defined(__clang__) || __GNUC__ >= 9
   typedef int32_t Indices __attribute__((vector_size(4 * lanes)));
   const Indices at = __builtin_convertvector(index, Indices);
+#else
+  const int32_t at[] = {int32_t(index[i])...};
+#endif
   return V{table[uint32_t(at[i])]...};
 }
 

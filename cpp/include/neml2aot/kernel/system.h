@@ -43,6 +43,10 @@ struct Pack {
   }
 };
 
+/// In place of `if constexpr`, since the hosts' sources include this and are C++14.
+template <bool>
+struct Flag {};
+
 template <class S>
 struct System {
   using Value = V;
@@ -61,12 +65,13 @@ struct System {
     S::on_residual(pack);
     return answer();
   }
-  NEML2AOT_INLINE Mask switch_branches([[maybe_unused]] const Mask& mask) {
-    if constexpr (S::switches) {
-      S::on_switch(at(mask));
-      return nonzero(answer());
-    }
-    return nonzero(splat(0));
+  NEML2AOT_INLINE Mask switch_branches(const Mask& mask) {
+    return switch_branches(mask, Flag<S::switches>());
+  }
+  NEML2AOT_INLINE Mask switch_branches(const Mask&, Flag<false>) { return nonzero(splat(0)); }
+  NEML2AOT_INLINE Mask switch_branches(const Mask& mask, Flag<true>) {
+    S::on_switch(at(mask));
+    return nonzero(answer());
   }
   NEML2AOT_INLINE void step(const Mask& mask) { S::on_step(at(mask)); }
   NEML2AOT_INLINE Mask is_small(double tolerance) {
@@ -115,6 +120,13 @@ struct System {
   }
   NEML2AOT_INLINE void accept(const Mask& mask) { S::on_accept(at(mask)); }
   NEML2AOT_INLINE void restart(const Mask& mask) { S::on_restart(at(mask)); }
+
+  NEML2AOT_INLINE V run(const SolverOptions& options, Flag<false> /*substeps*/) {
+    return Newton<System>{*this, options, pack.healthy()}.run(pack.job->history);
+  }
+  NEML2AOT_INLINE V run(const SolverOptions& options, Flag<true> /*substeps*/) {
+    return substep(*this, options, S::level, pack.healthy(), pack.job->history);
+  }
 };
 
 template <class S>
@@ -124,11 +136,7 @@ NEML2AOT_SHARED void solve(Pack& pack) {
   // `roundoff` is 64 machine epsilons, and one operation is allowed 4.
   pack.w[S::epsilon] = splat(options.roundoff / 16);
   pack.w[S::tiny] = splat(sizeof(Real) == 4 ? FLT_MIN : DBL_MIN);
-  V reason;
-  if constexpr (S::level == 0)
-    reason = Newton<System<S>>{system, options, pack.healthy()}.run(pack.job->history);
-  else
-    reason = substep(system, options, S::level, pack.healthy(), pack.job->history);
+  const V reason = system.run(options, Flag<(S::level > 0)>());
   pack.fail(nonzero(reason), reason + splat(256 * S::segment));
   system.at(pack.healthy());
 }

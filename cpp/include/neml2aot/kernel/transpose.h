@@ -68,13 +68,23 @@ NEML2AOT_INLINE int store_many(Real* to, int64_t stride, const V* from, int size
   return c;
 }
 #elif NEML2AOT_BYTES == 32 && NEML2AOT_DOUBLE
+// GCC 8 has no intrinsics for these two.
+NEML2AOT_INLINE V load_halves(const Real* high, const Real* low) {
+  return _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(low)), _mm_loadu_pd(high), 1);
+}
+
+NEML2AOT_INLINE void store_halves(Real* high, Real* low, V value) {
+  _mm_storeu_pd(low, _mm256_castpd256_pd128(value));
+  _mm_storeu_pd(high, _mm256_extractf128_pd(value, 1));
+}
+
 // Two at a time: a 2 x 2 transpose in each half of the register.
 NEML2AOT_INLINE int load_many(const Real* from, int64_t stride, V* to, int size) {
   NEML2AOT_UNROLL
   for (int c = 0; c + 1 < size; c += 2) {
     const Real* at = from + c;
-    const V even = _mm256_loadu2_m128d(at + 2 * stride, at);
-    const V odd = _mm256_loadu2_m128d(at + 3 * stride, at + stride);
+    const V even = load_halves(at + 2 * stride, at);
+    const V odd = load_halves(at + 3 * stride, at + stride);
     to[c] = _mm256_unpacklo_pd(even, odd);
     to[c + 1] = _mm256_unpackhi_pd(even, odd);
   }
@@ -88,8 +98,8 @@ NEML2AOT_INLINE int store_many(Real* to, int64_t stride, const V* from, int size
     NEML2AOT_UNROLL
     for (int i = 0; i < lanes; i += 2) {
       const Real* at = reinterpret_cast<const Real*>(from + c * step) + i;
-      const V even = _mm256_loadu2_m128d(at + 2 * step * lanes, at);
-      const V odd = _mm256_loadu2_m128d(at + 3 * step * lanes, at + step * lanes);
+      const V even = load_halves(at + 2 * step * lanes, at);
+      const V odd = load_halves(at + 3 * step * lanes, at + step * lanes);
       *reinterpret_cast<Loose*>(to + i * stride + c) = _mm256_unpacklo_pd(even, odd);
       *reinterpret_cast<Loose*>(to + (i + 1) * stride + c) = _mm256_unpackhi_pd(even, odd);
     }
@@ -97,8 +107,8 @@ NEML2AOT_INLINE int store_many(Real* to, int64_t stride, const V* from, int size
   if (const int c = size & ~3; c + 1 < size) {
     const V a = from[c * step], b = from[(c + 1) * step];
     Real* at = to + c;
-    _mm256_storeu2_m128d(at + 2 * stride, at, _mm256_unpacklo_pd(a, b));
-    _mm256_storeu2_m128d(at + 3 * stride, at + stride, _mm256_unpackhi_pd(a, b));
+    store_halves(at + 2 * stride, at, _mm256_unpacklo_pd(a, b));
+    store_halves(at + 3 * stride, at + stride, _mm256_unpackhi_pd(a, b));
   }
   return size & ~1;
 }
