@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 def neuron_builds(program: Program, options: Options) -> list[Build]:
     # Graphs are traced in float64, so that constants are folded before they are rounded.
-    schedule, tile = Schedule(program, "float64"), options.neuron_tile
+    schedule, tile = Schedule(program, "float64", runs_in=torch.float32), options.neuron_tile
 
     @functools.cache
     def traced(graph: TensorGraph) -> torch.fx.GraphModule:

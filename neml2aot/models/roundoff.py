@@ -29,10 +29,14 @@ _MOVES |= {"_unsafe_view", "where", "select_backward", "slice_backward", "_to_co
 _MOVES |= {"select_scatter", "slice_scatter", "diagonal_scatter"}
 
 
-def with_roundoff(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
-    """The function's value, and how far rounding x and each later result could move it."""
+def with_roundoff(
+    function: Callable[[Tensor], Tensor], x: Tensor, runs_in: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
+    """The function's value, and how far rounding x and each later result could move it.
+
+    `runs_in` is for a graph that is traced in one dtype and run in another."""
     # A mode sees tensors beneath the wrappers of torch.func, so copies mark the way in and out.
-    with _Tracker() as tracker, _Stops(tracker):
+    with _Tracker(runs_in) as tracker, _Stops(tracker):
         tracker.next_copy = tracker.seed
         y = function(x.clone())
         tracker.next_copy = tracker.error_of
@@ -40,17 +44,14 @@ def with_roundoff(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tens
     return y, torch.where(bound < torch.inf, bound, 0.0)
 
 
-def _rounding(x: Tensor) -> Tensor:
-    return EPSILONS * torch.finfo(x.dtype).eps * x.abs()
-
-
 def _is_real(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
 class _Tracker(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, runs_in: torch.dtype | None) -> None:
         super().__init__()
+        self.runs_in = runs_in
         self.next_copy: Callable[[Tensor], Tensor] | None = None
         self.is_stopped = False
         # By id. Each tensor is kept with its error, so that no id is used twice.
@@ -61,9 +62,12 @@ class _Tracker(TorchDispatchMode):
         """Skipping it would import it, which takes seconds."""
         return False
 
+    def rounding(self, x: Tensor) -> Tensor:
+        return EPSILONS * torch.finfo(self.runs_in or x.dtype).eps * x.abs()
+
     def seed(self, x: Tensor) -> Tensor:
         copy = x.clone()
-        self.errors[id(copy)] = copy, _rounding(copy)
+        self.errors[id(copy)] = copy, self.rounding(copy)
         return copy
 
     def error_of(self, x: Tensor) -> Tensor:
@@ -100,10 +104,10 @@ class _Tracker(TorchDispatchMode):
         if name in _SAME_ERROR:
             return self.error_of(args[0])
         if not isinstance(result, Tensor):
-            return list(map(_rounding, result))
+            return list(map(self.rounding, result))
         is_quotient = name == "div" and not kwargs
         # A product's own rounding is never larger than what its arguments bring.
-        terms = [] if name in _PRODUCTS or is_quotient else [_rounding(result)]
+        terms = [] if name in _PRODUCTS or is_quotient else [self.rounding(result)]
         for i in varied:
             error = tree_map_only(Tensor, self.error_of, args[i])
             if name in ("add", "sub", "rsub"):

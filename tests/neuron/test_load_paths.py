@@ -74,3 +74,11 @@ def test_the_commands_check_and_run_it(tmp_path, capsys):
     assert stresses[0] == pytest.approx(stresses[1], rel=1e-4, abs=1e-4)
     assert run_command.main([source, "--device", "neuron"]) == 1
     assert "--device neuron needs a stub" in capsys.readouterr().err
+
+
+def test_a_residual_that_stalls_in_the_noise_of_float32_is_a_root(tmp_path):
+    """Graphs are traced in float64, but their bounds on round-off must be those of float32."""
+    source = HIT / "chaboche.i"
+    export(source, tmp_path, driver="driver", derivatives=["stress:strain"])
+    stress, tangent = path_errors(source, tmp_path, "strain")
+    assert stress < 1e-4 and tangent < 1e-3

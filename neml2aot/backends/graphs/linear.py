@@ -35,13 +35,13 @@ class Dense:
     def residual(self, u: Tensor, g: Tensor) -> Tensor:
         return self.flat(self.values(u, g))
 
-    def assess(self, u: Tensor, g: Tensor) -> Tensor:
+    def assess(self, runs_in: torch.dtype | None, u: Tensor, g: Tensor) -> Tensor:
         """The residual and the bound on its round-off. If there are complementarity conditions,
         also a row that is negative where one must change its branch."""
         segment = self.segment
 
         def on(branches: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-            return with_roundoff(lambda x: self.flat(self.values(x, g) | branches), u)
+            return with_roundoff(lambda x: self.flat(self.values(x, g) | branches), u, runs_in)
 
         if not segment.branches:
             return join(on({}))

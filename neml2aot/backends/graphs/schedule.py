@@ -20,12 +20,17 @@ Json = dict[str, Any]
 class Schedule:
     """Derivatives travel beside the values, one tangent for each direction.
 
-    The segments that have `islands`, by their index, are left to the kernels of those."""
+    The segments that have `islands`, by their index, are left to the kernels of those.
+    `runs_in` is the dtype in which the graphs will run, if not that in which they are traced."""
 
     def __init__(
-        self, program: Program, dtype: str, islands: Mapping[int, Program] | None = None
+        self,
+        program: Program,
+        dtype: str,
+        islands: Mapping[int, Program] | None = None,
+        runs_in: torch.dtype | None = None,
     ) -> None:
-        self.program, self.dtype = program, getattr(torch, dtype)
+        self.program, self.dtype, self.runs_in = program, getattr(torch, dtype), runs_in
         self.graphs: list[TensorGraph] = []
         self.steps: list[Json] = []
         self.islands = islands or {}
@@ -148,7 +153,8 @@ class Schedule:
 
         step: Json = {"segment": index, "kind": "implicit", "guesses": segment.guesses}
         step |= {"reads": segment.givens, "writes": segment.unknowns}
-        step["graph"] = add("residual", [n, m], (3 if segment.branches else 2) * n, system.assess)
+        assess = functools.partial(system.assess, self.runs_in)
+        step["graph"] = add("residual", [n, m], (3 if segment.branches else 2) * n, assess)
         step["unknown_tensors"] = self.program.tensor_sizes(segment.unknowns)
         step["residual_tensors"] = self.program.tensor_sizes(segment.residual.writes)
         if segment.branches:
