@@ -8,14 +8,14 @@ namespace neml2::eager {
 
 class Model : public detail::Facade {
 public:
-  /// `load` is as for --load. As in NEML2, it holds for the later models of the process too.
-  explicit Model(const std::filesystem::path& input_file, const std::string& model_name,
-                 std::optional<at::Device> device_override = std::nullopt,
-                 const std::vector<std::string>& load = {})
+  /// Compiles one block of a HIT file, for the CPU unless `where` is given. Each of `leaves` goes
+  /// to --load. As in NEML2, they hold for the later models of the process too.
+  explicit Model(const std::filesystem::path& source, const std::string& block,
+                 std::optional<at::Device> where = {}, const std::vector<std::string>& leaves = {})
       : Facade(std::in_place, [&] {
-          const at::Device device = device_override.value_or(at::kCPU);
-          const detail::Compiled compiled(input_file, model_name,
-                                          c10::DeviceTypeName(device.type(), true), load);
+          const at::Device device = where.value_or(at::kCPU);
+          const detail::Compiled compiled(source, block, c10::DeviceTypeName(device.type(), true),
+                                          leaves);
           return std::make_unique<neml2aot::aoti::Model>(compiled.artifact(), device);
         }) {}
 

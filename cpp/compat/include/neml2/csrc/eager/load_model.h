@@ -5,9 +5,9 @@
 
 namespace neml2::eager {
 
-inline Model load_model(const std::filesystem::path& input_file, const std::string& model_name,
-                        const std::vector<std::string>& load = {}) {
-  return Model(input_file, model_name, std::nullopt, load);
+inline Model load_model(const std::filesystem::path& source, const std::string& block,
+                        const std::vector<std::string>& leaves = {}) {
+  return Model(source, block, std::nullopt, leaves);
 }
 
 } // namespace neml2::eager
