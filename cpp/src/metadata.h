@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "schedule.h"
+
 #include "neml2aot/detail/job.h"
 
 namespace neml2aot::core {
@@ -46,58 +48,6 @@ struct File {
   std::string path;
   uint64_t size;
   uint32_t crc32;
-};
-
-using Slots = std::vector<int>;
-
-struct Graph {
-  std::vector<int64_t> inputs; // numbers per point
-  int64_t output;
-};
-
-struct Krylov {
-  bool gmres;
-  int restart, max_iterations, cache_max_iterations;
-  double atol, rtol;
-  std::string cache_strategy;
-  int setup = -1, apply = -1; // the preconditioner's graphs
-};
-
-/// One step of the graph engine. Graph indices are -1 where a step has no such graph.
-struct Step {
-  enum Kind { forward, loop, implicit, kernel } kind;
-  int segment;
-  int graph; // the values, the loop's body, the residual, or the file of a kernel
-  Slots reads, writes;
-
-  int tangent = -1;
-  Slots tangent_reads, tangent_writes;
-
-  int trips = 1, guard = -1;
-
-  Slots guesses;
-  // The size of each tensor. Both are empty in format 1, whose residual graph gives r alone.
-  std::vector<int64_t> unknown_tensors, residual_tensors;
-  int branches = -1;
-  int jacobian = -1, solve = -1, matvec = -1;
-  std::optional<Krylov> krylov, input_krylov, parameter_krylov;
-  int level = 0, carry = -1, span = -1;
-  Slots first_carry;
-
-  /// A kernel's Jacobian, for the derivatives by inputs and for those by parameters. A block that
-  /// these do not need is empty.
-  struct Block {
-    int output, wrt;
-  };
-  std::vector<std::optional<Block>> blocks[2];
-};
-
-struct Schedule {
-  std::vector<int64_t> sizes; // by slot
-  std::vector<Graph> graphs;
-  Slots inputs, parameters, outputs;
-  std::vector<Step> steps;
-  size_t files = 0;
 };
 
 /// The code for one device, dtype and engine. With a schedule, the files are its graphs and then

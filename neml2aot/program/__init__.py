@@ -9,84 +9,12 @@ from typing import Any
 
 import torch
 
+from neml2aot.program.segments import Forward, Implicit, Krylov, Piece, PointGraph, Substeps
 from neml2aot.program.state import State
 from neml2aot.settings import Shape
 
-
-@dataclass(frozen=True)
-class PointGraph:
-    """A function of one point, in core ATen operations on float64 with static shapes.
-
-    `aten.detach` stops a gradient. A node's `meta["leaf"]` names the block that it came from.
-    """
-
-    module: torch.fx.GraphModule
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A graph that runs once, or a loop's body, which writes slots that it also reads.
-
-    A loop has no derivative, and may be skipped where the slot `guard` is zero.
-    """
-
-    graph: PointGraph
-    trips: int | None = None
-    guard: str | None = None
-
-
-@dataclass(frozen=True)
-class Forward:
-    name: str
-    pieces: tuple[Piece, ...]
-
-
-@dataclass(frozen=True)
-class Substeps:
-    """The residual also reads `span` (start, end) and `carry`, the last substep's unknowns, flat.
-    `first_carry` has the slot that each unknown's part starts from."""
-
-    level: int
-    span: str
-    carry: str
-    first_carry: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Krylov:
-    method: str
-    preconditioner: str | None
-    options: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Implicit:
-    """The residual graph reads the unknowns and then the givens. A solver of None is direct.
-
-    `blocked` tells, for each unknown and its residual, whether its sites are declared to meet only
-    through the other unknowns. `switches` tells whether the residual is a complementarity. If any
-    is, the graph also reads the flat slot `branches`, which is 1 in the rows whose limit binds.
-    """
-
-    name: str
-    predictor: tuple[Piece, ...]
-    guesses: tuple[str, ...]
-    unknowns: tuple[str, ...]
-    residual: PointGraph
-    solver_config: dict[str, Any]
-    krylov: Krylov | None
-    input_krylov: Krylov | None
-    parameter_krylov: Krylov | None
-    blocked: tuple[bool, ...]
-    substeps: Substeps | None
-    switches: tuple[bool, ...]
-    branches: str | None
-
-    @property
-    def givens(self) -> tuple[str, ...]:
-        return self.residual.reads[len(self.unknowns) :]
+__all__ = ["Forward", "Implicit", "Krylov", "Pair", "Piece", "PointGraph", "Port", "Program"]
+__all__ += ["State", "Substeps"]
 
 
 @dataclass(frozen=True)
