@@ -96,8 +96,9 @@ def count_outcomes(path, inputs, outputs, succeeded):
     u = equations.columns.pack(values, [count])
     binds, wrong_side = (u > 0).double(), torch.zeros(count, dtype=torch.bool)
     with torch.no_grad():
-        residual, invert = equations.linearise(u, equations.on_branch(values, binds))
-        steps = equations.columns.unpack(invert()(residual))
+        givens = equations.on_branch(values, binds)
+        residual, inverse = equations.linearise(lambda x: equations.residual(x, givens), u)
+        steps = equations.columns.unpack(inverse(residual))
         if system.switches:
             other = equations.residual(u, equations.on_branch(values, 1 - binds))
             wrong_side = (other[:, equations.switch_rows(u)] < 0).any(-1)

@@ -184,8 +184,8 @@ std::string explain(const neml2aot_model& model, Job job, const Outcome& outcome
                ? "Newton did not converge in " +
                      std::to_string(job.solvers[segment].max_iterations) + " iterations"
            : reason == NEML2AOT_FALSE_ROOT
-               ? "Newton ended at a false root, as when a steep law takes a long step"
-               : "the residual is not finite, as when the time step is zero or Newton diverges");
+               ? "round-off hides the root, as when a stiff law takes a very long step"
+               : "the residual is not finite, as when the time step is zero");
   detail::History history{};
   job.history = &history;
   job.begin = outcome.first_point;

@@ -4,6 +4,8 @@
 #include "engine.h"
 #include "graph_system.h"
 
+#include "neml2aot/detail/substeps.h"
+
 namespace neml2aot::core {
 namespace {
 
@@ -181,8 +183,9 @@ private:
     // What it takes for an input is a result of an earlier segment.
     for (int64_t i = 0; i < points_; ++i)
       if (codes[i] && status_[i] == 0)
-        status_[i] = codes[i] >= NEML2AOT_RESULT_NOT_FINITE ? int(NEML2AOT_RESULT_NOT_FINITE)
-                                                            : codes[i] + 256 * step.segment;
+        status_[i] = codes[i] == NEML2AOT_INPUT_NOT_FINITE || codes[i] == NEML2AOT_RESULT_NOT_FINITE
+                         ? int(NEML2AOT_RESULT_NOT_FINITE)
+                         : codes[i] + 256 * step.segment;
     for (size_t k = 0; k < blocks.size(); ++k)
       if (results[k].data)
         chain(matrices[k], tangents_[blocks[k]->wrt], tangents_[blocks[k]->output]);
@@ -219,6 +222,7 @@ private:
         span[i][0] = Real(start[i]), span[i][1] = Real(end[i]);
       this->g = chunk.values_.pack(this->step_.reads);
       this->root = this->u;
+      this->peaks = T(span.rows, this->peaks.width);
       this->stale = true;
     }
     void accept(const Mask& mask) {
@@ -233,26 +237,20 @@ private:
   void solve(const Step& step) {
     const auto& options = job_.solvers[step.segment];
     const Mask healthy = status_ == 0.0;
-    std::vector<int64_t> variables;
-    for (const int slot : step.writes)
-      variables.push_back(schedule_.sizes[slot]);
-    // Format 1 does not list the tensors, so there each unknown counts as one.
-    const bool is_listed = !step.unknown_tensors.empty();
-    const Iterate<Real> guess(options, values_.pack(step.guesses), variables,
-                              is_listed ? step.unknown_tensors : variables,
-                              is_listed ? step.residual_tensors : variables);
-    Substepped system{{guess, run_, step, values_.pack(step.reads)}, *this};
+    const Iterate<Real> guess(values_.pack(step.guesses), step.unknowns);
+    Substepped system{{guess, run_, step, options, values_.pack(step.reads)}, *this};
     Lanes reason;
     if (step.level) {
       values_.unpack({step.carry}, values_.pack(step.first_carry));
       if (differentiates(step))
         tangents_.unpack({step.carry}, tangents_.pack(step.first_carry));
-      reason = detail::substep(system, options, step.level, healthy, job_.history);
+      reason = detail::substep(system, step.level, healthy,
+ [&](const Mask& points) { return system.solve(points, job_.history); });
       values_.unpack(step.writes, values_.pack({step.carry}));
       if (differentiates(step))
         tangents_.unpack(step.writes, tangents_.pack({step.carry}));
     } else {
-      reason = detail::Newton<Substepped>{system, options, healthy}.run(job_.history);
+      reason = system.solve(healthy, job_.history);
       values_.unpack(step.writes, system.root);
       differentiate(system, healthy && reason == 0.0, step.writes);
     }

@@ -1,11 +1,10 @@
-// The arithmetic that detail/newton.h asks of a system, on tables with a row for each point.
+// The arithmetic that the solver asks of a system, on tables with a row for each point.
 #pragma once
 
 #include <limits>
 
+#include "schedule.h"
 #include "table.h"
-
-#include "neml2aot/detail/job.h"
 
 namespace neml2aot::core {
 
@@ -14,119 +13,123 @@ struct Iterate {
   using Value = Lanes;
   using Mask = core::Mask;
   using T = Table<Real>;
-  using Sizes = std::vector<int64_t>;
+  static constexpr double epsilon = std::numeric_limits<Real>::epsilon();
 
-  const detail::SolverOptions& options;
-  Sizes variables, unknown_tensors, residual_tensors;
-  T u, root = u, origin = u, r{u.rows, u.width}, du = r, noise = r, weights = r, start = r,
-       ceilings = r;
+  std::vector<Unknown> unknowns;
+  // `slopes` is the diagonal of the Jacobian, or 1 where that is not known. `peaks` has the largest
+  // size of each variable so far.
+  T u, root = u, r{u.rows, u.width}, du = r, noise = r, slopes = r, offsets = r,
+       peaks{u.rows, int64_t(unknowns.size())};
 
-  Iterate(const detail::SolverOptions& options, const T& guess, Sizes variables, Sizes unknowns,
-          Sizes residuals)
-      : options(options), variables(variables), unknown_tensors(unknowns),
-        residual_tensors(residuals), u(guess) {}
+  Iterate(const T& guess, std::vector<Unknown> unknowns) : unknowns(unknowns), u(guess) {
+    slopes.data.assign(slopes.data.size(), 1);
+  }
 
   Lanes constant(double x) const { return Lanes(x, u.rows); }
-
-  Lanes reference() const { return constant(0); }
 
   template <class Action>
   void each(const Mask& mask, Action action) {
     for (const int64_t i : rows_of(mask))
-      for (int64_t at = i * u.width; at < (i + 1) * u.width; ++at)
-        action(at, i);
+      for (int64_t c = 0; c < u.width; ++c)
+        action(i, c);
   }
 
-  /// In place of each number, the sum of the absolute values of its tensor.
-  static T sizes(T x, const Sizes& tensors) {
-    for (Real* at = x.data.data(); at != x.data.data() + x.data.size();)
-      for (const int64_t count : tensors) {
-        Real sum = 0;
-        for (int64_t c = 0; c < count; ++c)
-          sum += std::abs(at[c]);
-        at = std::fill_n(at, count, sum);
+  template <class Action>
+  void each_integrated(const Mask& mask, Action action) {
+    for (const int64_t i : rows_of(mask))
+      for (const Unknown& x : unknowns)
+        for (int64_t c = x.begin; c < x.end && x.is_integrated; ++c)
+          action(i, c, x);
+  }
+
+  static double length(const Real* x, int64_t begin, int64_t end) {
+    double sum = 0;
+    for (int64_t c = begin; c < end; ++c)
+      sum += std::abs(x[c]);
+    return sum;
+  }
+
+  Lanes norm() const { return r.dot(r); }
+
+  Lanes size(const Mask& mask) {
+    Lanes sizes = constant(0);
+    for (const int64_t i : rows_of(mask))
+      for (size_t k = 0; k < unknowns.size(); ++k) {
+        const Unknown& x = unknowns[k];
+        const Real peak = peaks[i][k] = std::max(peaks[i][k], Real(length(u[i], x.begin, x.end)));
+        // A site holds the round-off of the others, and a root of zero that of earlier iterates.
+        const double floor = epsilon * peak + std::numeric_limits<Real>::min();
+        for (int64_t c = x.begin; c < x.end; c += x.tensor) {
+          const double step = length(du[i], c, c + x.tensor);
+          const double ratio = step / (length(u[i], c, c + x.tensor) + floor + step);
+          sizes[i] += ratio * ratio;
+        }
+        if (0 < peak && peak < std::sqrt(epsilon) * length(du[i], x.begin, x.end))
+          sizes[i] = NAN;
       }
-    return x;
-  }
-
-  Mask is_small(double tolerance) {
-    const T size = sizes(u, unknown_tensors), all_sites = sizes(u, variables);
-    const double roundoff = options.roundoff, tiny = std::numeric_limits<Real>::min();
-    Mask small(true, u.rows);
-    each(Mask(small), [&](int64_t at, int64_t i) {
-      const double least = roundoff * (size.data[at] + roundoff * all_sites.data[at]) + tiny;
-      small[i] &= std::abs(du.data[at]) <= tolerance * std::abs(u.data[at]) + least;
-    });
-    return small;
-  }
-
-  void snap(double tolerance, const Mask& mask) {
-    T moved = u;
-    moved.add(constant(1), du);
-    const T before = sizes(u, unknown_tensors), after = sizes(moved, unknown_tensors);
-    each(mask, [&](int64_t at, int64_t) {
-      if (after.data[at] < tolerance * before.data[at])
-        du.data[at] = -u.data[at];
-    });
+    return sizes;
   }
 
   void advance(const Mask& mask) {
-    each(mask, [&](int64_t at, int64_t) { u.data[at] += du.data[at]; });
+    each(mask, [&](int64_t i, int64_t c) { u[i][c] += du[i][c]; });
   }
 
   void finish(const Mask& mask) {
-    each(mask, [&](int64_t at, int64_t) { root.data[at] = u.data[at] + du.data[at]; });
+    each(mask, [&](int64_t i, int64_t c) { root[i][c] = u[i][c] + du[i][c]; });
   }
 
-  void move(const Lanes& alpha, const Mask& mask) {
-    each(mask, [&](int64_t at, int64_t i) {
-      u.data[at] = origin.data[at] + Real(alpha[i]) * du.data[at];
-    });
+  void stay(const Mask& mask) {
+    each(mask, [&](int64_t i, int64_t c) { root[i][c] = u[i][c]; });
   }
 
-  void exchange(const Mask& mask) {
-    each(mask, [&](int64_t at, int64_t) { std::swap(u.data[at], root.data[at]); });
+  bool grows(int64_t i, int64_t c, const Unknown& x) const {
+    return x.tensor == 1 && slopes[i][c] <= 0;
   }
 
-  void stay(const Mask& mask) { root.put(rows_of(mask), u.take(rows_of(mask))); }
-
-  Lanes bound(const Mask& mask) {
-    Lanes sums = constant(0);
-    origin = u;
-    start = r;
-    weights = sizes(noise, residual_tensors);
-    each(mask, [&](int64_t at, int64_t i) {
-      sums[i] += noise.data[at];
-      const Real weight = 1 / weights.data[at];
-      weights.data[at] = std::isfinite(weight) ? weight : 0;
-    });
-    return sums;
+  bool is_stiff(int64_t i, int64_t c) const {
+    return std::abs(slopes[i][c]) * std::sqrt(epsilon) > 1;
   }
 
-  void cap(const Lanes& ceiling, const Mask& mask) {
-    each(mask, [&](int64_t at, int64_t i) {
-      ceilings.data[at] = noise.data[at] != 0 ? Real(ceiling[i]) : INFINITY;
-    });
+  template <class Test>
+  Mask any_integrated(const Mask& mask, Test test) {
+    Mask found(false, u.rows);
+    each_integrated(mask, [&](int64_t i, int64_t c, const Unknown& x) { found[i] |= test(i, c, x); });
+    return found;
+  }
+
+  Mask grows(const Mask& mask) {
+    return any_integrated(mask, [&](int64_t i, int64_t c, auto& x) { return grows(i, c, x); });
+  }
+
+  Mask is_stiff(const Mask& mask) {
+    return any_integrated(mask, [&](int64_t i, int64_t c, auto&) { return is_stiff(i, c); });
+  }
+
+  Mask is_reversed(const Mask& mask) {
+    return any_integrated(
+        mask, [&](int64_t i, int64_t c, auto& x) { return grows(i, c, x) && du[i][c] <= 0; });
+  }
+
+  void load_growth(const Mask& mask) {
+    each(mask, [&](int64_t i, int64_t c) { r[i][c] = 0; });
+    each_integrated(mask, [&](int64_t i, int64_t c, auto& x) { r[i][c] = -Real(grows(i, c, x)); });
+  }
+
+  void load_noise(const Mask& mask) {
+    each(mask, [&](int64_t i, int64_t c) { r[i][c] = 0; });
+    each_integrated(
+        mask, [&](int64_t i, int64_t c, auto&) { r[i][c] = is_stiff(i, c) ? noise[i][c] : 0; });
   }
 
   Lanes denoise(const Mask& mask) {
     Lanes sums = constant(0);
-    each(mask, [&](int64_t at, int64_t i) {
-      if (std::abs(r.data[at]) <= std::min(noise.data[at], ceilings.data[at]))
-        r.data[at] = 0;
-      sums[i] += std::abs(r.data[at]);
+    each(mask, [&](int64_t i, int64_t c) {
+      if (std::abs(r[i][c]) <= noise[i][c])
+        r[i][c] = 0;
+      sums[i] += std::abs(r[i][c]);
     });
     return sums;
   }
-
-  T weighted(T x) const {
-    for (size_t at = 0; at < x.data.size(); ++at)
-      x.data[at] *= weights.data[at];
-    return x;
-  }
-
-  Lanes merit() const { return weighted(r).dot(weighted(r)); }
-  Lanes alignment() const { return weighted(r).dot(weighted(start)); }
 };
 
 } // namespace neml2aot::core

@@ -59,6 +59,23 @@ private:
     return found;
   }
 
+  /// Format 1 does not list the tensors, so there each variable counts as one.
+  std::vector<Unknown> unknowns(const Json& step, const Slots& variables) const {
+    std::vector<Unknown> found;
+    int64_t begin = 0, tensors = 0;
+    for (const int slot : variables) {
+      const int64_t size = schedule.sizes[slot];
+      const int64_t tensor =
+          step.contains("unknown_tensors") ? bounded(step["unknown_tensors"].at(tensors), 1) : size;
+      require(size % tensor == 0, "the tensors do not fit the unknowns");
+      const bool is_integrated = step.contains("integrated") && step["integrated"].at(found.size());
+      found.push_back({begin, begin + size, tensor, is_integrated});
+      begin += size;
+      tensors += size / tensor;
+    }
+    return found;
+  }
+
   int graph(const Json& json, const char* role) const {
     return json.contains(role) ? graphs_.at(json[role]) : -1;
   }
@@ -115,16 +132,22 @@ private:
     require(metadata.segments[step.segment].solver.has_value(), "a segment has no solver_config");
     step.guesses = slots(json.at("guesses"));
     require(width(step.guesses) == width(step.writes), "the guesses do not fit the unknowns");
-    if (json.contains("unknown_tensors")) {
-      step.unknown_tensors = parts(json["unknown_tensors"], width(step.writes));
-      step.residual_tensors = parts(json.at("residual_tensors"), width(step.writes));
-    }
+    step.unknowns = unknowns(json, step.writes);
+    if (json.contains("residual_tensors"))
+      step.residual_tensors = parts(json["residual_tensors"], width(step.writes));
+    step.share = json.contains("share") ? slots_.at(json["share"]) : -1;
+    step.bound = graph(json, "bound");
     if (json.contains("branches")) {
       step.branches = slots_.at(json["branches"]);
-      require(schedule.sizes[step.branches] == width(step.writes) && !step.unknown_tensors.empty(),
+      require(schedule.sizes[step.branches] == width(step.writes) && !step.residual_tensors.empty(),
               "the branches do not fit the unknowns");
     }
     step.jacobian = graph(json, "jacobian");
+    if (json.contains("diagonal")) {
+      for (const auto& index : json["diagonal"])
+        step.diagonal.push_back(bounded(index, 0, schedule.graphs.at(step.jacobian).output - 1));
+      require(int64_t(step.diagonal.size()) == width(step.writes), "a diagonal has the wrong size");
+    }
     step.solve = graph(json, "solve");
     step.matvec = graph(json, "matvec");
     step.krylov = krylov(json, "krylov");

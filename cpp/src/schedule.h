@@ -26,6 +26,12 @@ struct Krylov {
   int setup = -1, apply = -1; // the preconditioner's graphs
 };
 
+/// The columns of a variable, which are cut into tensors of one size.
+struct Unknown {
+  int64_t begin, end, tensor;
+  bool is_integrated;
+};
+
 /// One step of the graph engine. Graph indices are -1 where a step has no such graph.
 struct Step {
   enum Kind { forward, loop, implicit, kernel } kind;
@@ -39,10 +45,13 @@ struct Step {
   int trips = 1, guard = -1;
 
   Slots guesses;
-  // The size of each tensor. Both are empty in format 1, whose residual graph gives r alone.
-  std::vector<int64_t> unknown_tensors, residual_tensors;
-  int branches = -1;
-  int jacobian = -1, solve = -1, matvec = -1;
+  std::vector<Unknown> unknowns;
+  // The size of each tensor of the residuals, which format 1 does not give.
+  std::vector<int64_t> residual_tensors;
+  // Where the Jacobian's graph has each number of the diagonal, if any variable is integrated.
+  std::vector<int64_t> diagonal;
+  int branches = -1, share = -1;
+  int bound = -1, jacobian = -1, solve = -1, matvec = -1;
   std::optional<Krylov> krylov, input_krylov, parameter_krylov;
   int level = 0, carry = -1, span = -1;
   Slots first_carry;

@@ -9,7 +9,7 @@
 
 namespace neml2aot::detail {
 
-// The operations that detail/newton.h asks of a value.
+// The operations that the solver asks of a value.
 using Lanes = std::valarray<double>;
 using Mask = std::valarray<bool>;
 
@@ -20,6 +20,7 @@ inline Mask is_finite(const Lanes& a) { return a * 0.0 == 0.0; }
 inline Mask both(const Mask& a, const Mask& b) { return a && b; }
 inline Mask either(const Mask& a, const Mask& b) { return a || b; }
 inline Mask except(const Mask& a, const Mask& b) { return a && !b; }
+inline Lanes sqrt(const Lanes& a) { return std::sqrt(a); }
 inline bool any(const Mask& mask) { return mask.max(); }
 inline double lane(const Lanes& a, int i) { return a[i]; }
 inline Lanes floor(const Lanes& a) {

@@ -20,7 +20,8 @@ from neml2aot.models.implicit import ImplicitUpdate
 from neml2aot.models.loop import Loop
 from neml2aot.models.model import Values
 from neml2aot.models.predictors import ExtrapolationPredictor
-from neml2aot.program import Forward, Implicit, Piece, PointGraph, Substeps
+from neml2aot.models.time_step import ImplicitStep
+from neml2aot.program import SHARE, Forward, Implicit, Piece, PointGraph, Substeps
 from neml2aot.types import Scalar, TensorWrapper
 
 
@@ -192,7 +193,10 @@ class Lowering:
             for inner in parts:
                 names = [flags[slot] for slot in inner.writes.values() if slot in flags]
                 inner.reads.update({name: body[-1].writes[name] for name in names})
-        body += self._calls(parts)
+        for inner in parts:
+            if inner.model in system.integrated.values():
+                body.append(self._shortening(update, inner))
+            body += self._calls([inner])
         for loop in (call.owner for call in body if call.trips is not None):
             raise loop.error("has no derivative, so it cannot be a part of a residual")
         residuals = {n: outputs[r] for n, r in zip(system.unknowns, system.residuals, strict=True)}
@@ -240,6 +244,21 @@ class Lowering:
         reads = {"branches": self._flat_slot("branches", _size(unknowns))}
         writes = {name: self.slots.new(name) for name in map(branch_of, system.switches)}
         return self._note(Call(update, lambda x: _split(x["branches"], rows), reads, writes))
+
+    def _shortening(self, update: ImplicitUpdate, step: Part) -> Call:
+        """Give a time step its share of the time, from zero, so that a small one keeps its digits."""
+        assert isinstance(step.model, ImplicitStep)
+        end, start = step.model.times
+        self.examples[SHARE] = stand_in(Scalar, ())
+        reads = {name: step.reads[name] for name in (end, start)} | {SHARE: SHARE}
+
+        def shorten(values: Values) -> Values:
+            dt = values[SHARE] * (values[end] - values[start])
+            return {end: dt, start: dt.zeros_like(dt)}
+
+        writes = {name: self.slots.new(name) for name in (end, start)}
+        step.reads.update(writes)
+        return self._note(Call(update, shorten, reads, writes))
 
     def _staging(self, update: ImplicitUpdate, part: Part, substeps: Substeps) -> Call:
         """Ramp the forces over the span, and take the unknowns' history from the carry."""

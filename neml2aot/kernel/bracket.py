@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from neml2aot.kernel.newton import parts
 from neml2aot.kernel.return_map import Guess
 from neml2aot.kernel.scalar.differentiate import push_forward
 from neml2aot.kernel.scalar.eliminate import Factors
@@ -79,7 +78,7 @@ class Bracket:
         return self.g.substituted([rate], {self.node: excess})[0]
 
     def flowed(
-        self, u: list[int], trial: list[int], factors: Factors, tensors: Sequence[int]
+        self, u: list[int], trial: list[int], factors: Factors, tensors: Sequence[slice]
     ) -> Guess:
         """The trial, moved by the flow that balances it to first order."""
         g, slopes = self.g, push_forward(self.g, self.residuals, {self.rate: ONE})
@@ -100,7 +99,7 @@ class Bracket:
         # direction. Halfway there, the direction is nearly that of the root.
         inside = {node for node in g.reachable([self.excess]) if g.nodes[node].args}
         direct = set(g.reachable(slopes, inside))
-        recalled = [x for x in parts(tensors) if len(u[x]) > 1 and direct.issuperset(u[x])]
+        recalled = [x for x in tensors if len(u[x]) > 1 and direct.issuperset(u[x])]
         if not recalled:
             return Guess(guess, rate, ONE)
         half = g.const(0.5)

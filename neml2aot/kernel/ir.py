@@ -17,8 +17,8 @@ from neml2aot.kernel.scalar.graph import Graph, Rule
 
 Repeat = Literal["once", "directions", "sites"]
 
-# The roles that Newton's method runs at every iteration. The rest serve points in trouble.
-HOT_ROLES = ("residual", "switch", "step", "judge", "accept")
+# The roles of the plain path whose work can be hoisted. Most others serve the careful path.
+HOT_ROLES = ("residual", "switch", "step", "size", "growth", "stiffness", "accept")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ class Compute(Statement):
 
 @dataclass(frozen=True)
 class If(Statement):
-    """Runs its body, for the whole pack, if a cell is not zero at some point of it."""
+    """Runs its body, for the whole pack, if a cell is not zero at some point of it.
+    One that `is_rare` serves only points that took the careful path."""
 
     condition: int
     body: Body
@@ -214,7 +215,7 @@ class Solve(Statement):
 
     @property
     def _inputs(self) -> set[int]:
-        return {self.controls["answer"], self.controls["reference"]}
+        return {self.controls["answer"], self.controls["previous"]}
 
     def reads(self, g: Graph) -> set[int]:
         return self._inputs

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from neml2aot.kernel.ir import Body, DenseFactor, DenseSolve, Equations, If, Repeat
+from neml2aot.kernel.ir import Body, Compute, DenseFactor, DenseSolve, Equations, If, Repeat
 from neml2aot.kernel.scalar.differentiate import push_forward
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.workspace import Workspace, compute
@@ -22,13 +22,36 @@ class Solved(NamedTuple):
     columns: list[list[int]]
 
 
+class Step(NamedTuple):
+    """Newton's step by the `fixed` elimination, what redoes it `pivoted`, and its cells."""
+
+    fixed: Body
+    pivoted: Body
+    cells: Sequence[int]
+
+
 class Jacobian:
     """That of the residuals at the iterate, for the points whose cell `mask` is not zero.
     With no mask, the elimination is known to be sound."""
 
     def __init__(self, space: Workspace, equations: Equations, mask: int | None, name: str) -> None:
         self.space, self.equations, self.mask = space, equations, mask
-        self.name = name
+        self.name, self.is_dense = name, equations.factors.doubt == ONE
+
+    def step(self, r: Sequence[int], answer: int) -> Step:
+        """x with A x = -r. The cell `answer` says where the fixed elimination is in doubt."""
+        space, g, name, factors = self.space, self.space.g, self.name, self.equations.factors
+        x = space.like(name, self.equations.iterate)
+        doubt = ZERO if self.is_dense else factors.doubt
+        fixed = (compute(name, (x, factors.solve(r)), ([answer], [doubt])),)
+        if not isinstance(x, range):
+            return Step(fixed, (), x)
+        # A branch that is not taken can leak a NaN into the elimination.
+        is_lost = g("not", g("lt", g("abs", g.total(space.loads(x))), g.const(math.inf)))
+        cell, flag = self._flag(g("or", g.as_mask(factors.doubt), is_lost))
+        factor = self._dense(transposed=False)
+        again = flag, If(cell, (factor, *self._repair(factor, [r], x, cell)), not self.is_dense)
+        return Step((*fixed, *again), (), x) if self.is_dense else Step(fixed, again, x)
 
     def solve(
         self,
@@ -36,9 +59,8 @@ class Jacobian:
         *,
         transposed: bool = False,
         looped: Repeat | None = None,
-        wary: bool = False,
     ) -> Solved:
-        """x with A x = -column, for each. A `wary` solve also doubts a result that is not finite.
+        """x with A x = -column, for each.
 
         If the solve is `looped` over directions, that says how its solution repeats.
         """
@@ -46,31 +68,35 @@ class Jacobian:
         factors, n = equations.factors, len(equations.iterate)
         found = [node for rhs in columns for node in factors.solve(rhs, transposed)]
         x = space.like(name, [*equations.iterate] * len(columns), looped or "once")
-        is_dense = factors.doubt == ONE
-        nodes = [g.load(c) if is_dense or y else ZERO for c, y in zip(x, found, strict=True)]
+        nodes = [g.load(c) if self.is_dense or y else ZERO for c, y in zip(x, found, strict=True)]
         solution = [nodes[i : i + n] for i in range(0, len(x), n)]
+        fixed = compute(name, (x, found))
         # A system of many sites is too large to factor densely, so its elimination pivots.
-        if self.mask is None or not isinstance(x, range):
-            return Solved((), (compute(name, (x, found)),), x, solution)
+        if self.mask is None or not isinstance(x, range) or factors.doubt == ZERO:
+            return Solved((), (fixed,), x, solution)
 
-        doubts = g.as_mask(factors.doubt)
-        if wary:
-            doubts = g("or", doubts, g("not", g("lt", g("abs", g.total(found)), g.const(math.inf))))
-        (doubt,) = cell = space.new("doubt")
-        flag = cell, [g.as_number(g("and", doubts, g.as_mask(g.load(self.mask))))]
-        factor, rhs = self._dense(transposed), space.new("rhs", len(x))
-        repair = (
-            compute(f"{name}_rhs", (rhs, list(itertools.chain(*columns)))),
-            *(
-                DenseSolve(factor.matrix, rhs[i : i + n], x[i : i + n], doubt)
-                for i in range(0, len(x), n)
-            ),
-        )
+        cell, flag = self._flag(g.as_mask(factors.doubt))
+        factor, is_rare = self._dense(transposed), not self.is_dense
+        repair = self._repair(factor, columns, x, cell)
         if looped:
-            once = compute(f"{name}_doubt", flag), If(doubt, (factor,))
-            return Solved(once, (compute(name, (x, found)), If(doubt, repair)), x, solution)
-        each = compute(name, flag, (x, found)), If(doubt, (factor, *repair))
-        return Solved((), each, x, solution)
+            once = flag, If(cell, (factor,), is_rare)
+            return Solved(once, (fixed, If(cell, repair, is_rare)), x, solution)
+        return Solved((), (fixed, flag, If(cell, (factor, *repair), is_rare)), x, solution)
+
+    def _flag(self, doubts: int) -> tuple[int, Compute]:
+        """A cell for the points that are solved densely, and what sets it."""
+        assert self.mask is not None
+        g, cell = self.space.g, self.space.new("doubt")
+        is_asked = g("and", doubts, g.as_mask(g.load(self.mask)))
+        return cell[0], compute(f"{self.name}_doubt", (cell, [g.as_number(is_asked)]))
+
+    def _repair(
+        self, factor: DenseFactor, columns: Sequence[Sequence[int]], x: range, mask: int
+    ) -> Body:
+        n, rhs = len(self.equations.iterate), self.space.new("rhs", len(x))
+        parts = [slice(i, i + n) for i in range(0, len(x), n)]
+        solves = [DenseSolve(factor.matrix, rhs[part], x[part], mask) for part in parts]
+        return compute(f"{self.name}_rhs", (rhs, list(itertools.chain(*columns)))), *solves
 
     def _dense(self, transposed: bool) -> DenseFactor:
         """Its code is one product with the Jacobian, which all the solves of a system share."""

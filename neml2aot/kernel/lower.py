@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from neml2aot.kernel.ir import Body, Buffer, Choice, Equations, For, If, Root, Solve, Statement
-from neml2aot.kernel.newton import Roles, Switch
-from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
+from neml2aot.kernel.newton import Roles, Switch, unknowns_of
+from neml2aot.kernel.scalar.eliminate import Factors, cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.scalar.schur import schur_factors
 from neml2aot.kernel.scalar.sites import SiteUnroller, at_every_site, one_site
 from neml2aot.kernel.scalar.unroll import Unroller
 from neml2aot.kernel.shortcut import Shortcut, find_shortcut
 from neml2aot.kernel.workspace import Workspace, compute
-from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
+from neml2aot.program import SHARE, Forward, Implicit, Piece, PointGraph, Port, Program
 
 # A solve factors about this many times, and the tangent then reuses the last.
 _ITERATIONS = 4
@@ -133,38 +133,30 @@ class Primal:
             self._bind([substeps.span], span)
             self._bind_flat(substeps.carry, unknowns, space.loads(result))
         self._bind(unknowns, u)
+        self._bind([SHARE] if SHARE in segment.givens else [], share := space.new("share"))
         residuals, switches = self._residuals(segment, u)
-
-        if self.sites:
-            factors = schur_factors(self.g, residuals, space.loads(u))
-        else:
-            sources = self.program.sources(self.program.input_pairs)
-            solves = 1 + self.program.size(*(port.slot for port in sources)) // _ITERATIONS
-            candidates = factorisations(self.g, residuals, space.loads(u), self.orders)
-            factors = cheapest(candidates, residuals, solves)
+        factors = self._factors(residuals, space.loads(u))
         equations = Equations(residuals, u, factors, result, first_carry)
-        columns = [self._tensor_sizes([slot]) for slot in unknowns]
-        sizes = columns, self._tensor_sizes(segment.residual.writes)
-        roles = Roles(space, name, equations, root, *sizes)
-        branches = [switch.branch for switch in switches]
-        unbound = branches, [ZERO] * len(branches)
-        reference = [roles.controls["reference"]]
-        start = (u, guess), (reference, [ZERO])
+        sizes = (self._tensor_sizes([slot]) for slot in unknowns)
+        variables = unknowns_of(sizes, segment.integrated)
+        roles = Roles(space, name, equations, root, share[0], variables, switches)
+        branches, previous = roles.branches, [roles.controls["previous"]]
+        fresh = [(x, [ZERO] * len(x)) for x in (roles.peaks, previous, branches)]
         if substeps:
             roles.controls |= {"start": span[0], "end": span[1]}
-            roles.add("stage", (root, space.loads(u)), unbound)
-            self.body.append(compute(f"{name}_start", *start, (result, first_carry)))
+            roles.add("stage", (root, space.loads(u)), *fresh)
+            self.body.append(compute(f"{name}_start", (u, guess), (result, first_carry)))
         elif self._may_branch(index) and (
-            cut := find_shortcut(self.g, equations, switches, roles.unknowns)
+            cut := find_shortcut(self.g, equations, share[0], switches, variables)
         ):
             self.body.append(compute(f"{name}_start", (u, guess)))
             self._branch(name, cut)
-            better = (u, cut.start.state), (reference, [cut.start.reference])
+            better = (u, cut.start.state), (previous, [cut.start.previous]), fresh[0]
             bound = branches, [cut.start.branch] * len(branches)
             self.body.append(compute(f"{name}_guess", *better, (root, space.loads(u)), bound))
         else:
-            self.body.append(compute(f"{name}_start", *start, (root, guess), unbound))
-        roles.build(switches)
+            self.body.append(compute(f"{name}_start", (u, guess), (root, guess), *fresh))
+        roles.build()
         if substeps:
             roles.add("accept", space.blend(roles.mask, space.loads(root), result))
             roles.add("restart", space.blend(roles.mask, space.loads(result), u))
@@ -173,13 +165,20 @@ class Primal:
             level=substeps.level if substeps else 0,
             controls=roles.controls,
             roles=roles.bodies,
-            settled=(*u, *branches),
+            settled=(*u, *branches, *share),
             staged=(*span, *result) if substeps else (),
             partial=roles.partial,
             equations=equations,
         )
         self.body.append(solve)
         self._bind(unknowns, result)
+
+    def _factors(self, residuals: Sequence[int], u: Sequence[int]) -> Factors:
+        if self.sites:
+            return schur_factors(self.g, residuals, u)
+        sources = self.program.sources(self.program.input_pairs)
+        solves = 1 + self.program.size(*(port.slot for port in sources)) // _ITERATIONS
+        return cheapest(factorisations(self.g, residuals, u, self.orders), residuals, solves)
 
     def _branch(self, name: str, cut: Shortcut) -> None:
         g, holds, result = self.g, self.space.new("holds"), cut.equations.result

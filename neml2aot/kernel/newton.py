@@ -1,4 +1,4 @@
-"""The roles of a Solve: what detail/newton.h asks of a system, as statements."""
+"""The roles of a Solve: what detail/newton.h and continuation.h ask of a system, as statements."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from neml2aot.kernel.ir import Body, Equations
 from neml2aot.kernel.linear import Jacobian
-from neml2aot.kernel.scalar.differentiate import roundoff
+from neml2aot.kernel.scalar.differentiate import push_forward, roundoff
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.workspace import Stores, Workspace, compute
+from neml2aot.models.roundoff import EPSILONS
 
-CONTROLS = ("mask", "alpha", "tolerance", "epsilon", "tiny", "reference", "answer")
+_CONTROLS = ("mask", "rest", "epsilon", "tiny", "previous", "answer")
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,28 @@ class Switch:
     other: int
 
 
+@dataclass(frozen=True)
+class Unknown:
+    """A variable: its rows, and those of each of its tensors. `is_integrated` if its residual is
+    u - u~1 - dt rate."""
+
+    rows: range
+    tensors: Sequence[range]
+    is_integrated: bool = False
+
+
+def unknowns_of(sizes: Iterable[Sequence[int]], integrated: Iterable[bool]) -> list[Unknown]:
+    """From the size of each tensor of each variable."""
+    found, start = [], 0
+    for counts, flag in zip(sizes, integrated, strict=True):
+        edges = list(itertools.accumulate(counts, initial=start))
+        tensors = list(itertools.starmap(range, itertools.pairwise(edges)))
+        found.append(Unknown(range(start, start := edges[-1]), tensors, flag))
+    return found
+
+
 class Roles:
-    """`root` starts as the guess. `rows` gives the size of each tensor in turn, and `unknowns` the
-    same for each variable."""
+    """`root` starts as the guess. The residuals read the share of the step from the cell `share`."""
 
     def __init__(
         self,
@@ -36,142 +56,182 @@ class Roles:
         name: str,
         equations: Equations,
         root: Sequence[int],
-        unknowns: Sequence[Sequence[int]],
-        rows: Sequence[int],
+        share: int,
+        unknowns: Sequence[Unknown],
+        switches: Sequence[Switch],
     ) -> None:
         self.space, self.g, self.name, self.equations = space, space.g, name, equations
-        self.u, self.root, self.rows = equations.iterate, root, rows
-        self.unknowns, self.variables = [*itertools.chain(*unknowns)], [*map(sum, unknowns)]
-        self.controls = {key: space.new(key)[0] for key in CONTROLS}
-        self.mask, self.r = self.controls["mask"], space.like("r", self.u)
+        self.u, self.root, self.unknowns, self.switches = equations.iterate, root, unknowns, switches
+        self.controls = {key: space.new(key)[0] for key in _CONTROLS} | {"share": share}
+        self.mask, self.branches = self.controls["mask"], [x.branch for x in switches]
+        self.r, self.offsets = space.like("r", self.u), space.like("offset", self.u)
+        # The largest size that each variable has had in this solve.
+        self.peaks = space.new("peak", len(unknowns))
+        self._saved_branches = space.like("saved", self.branches)
+        self.partial = (*self.offsets, *self._saved_branches)
         self.bodies: dict[str, Body] = {}
-        self.partial: tuple[int, ...] = ()
 
     def add(self, role: str, *stores: Stores) -> None:
         self.bodies[role] = (compute(f"{self.name}_{role}", *stores),)
 
-    def build(self, switches: Sequence[Switch]) -> None:
-        g, space, mask, residuals = self.g, self.space, self.mask, self.equations.residuals
-        squares = [g("mul", x, x) for x in residuals]
-        self.add("residual", (self.r, residuals), self._answer(squares, self.r))
-        if switches:
-            self._switch(switches)
-        jacobian = Jacobian(space, self.equations, mask, f"{self.name}_step")
-        step = jacobian.solve([space.loads(self.r)], wary=True)
-        self.bodies["step"] = step.each
-        u, du = space.loads(self.u), space.loads(step.cells)
+    def build(self) -> None:
+        g, space = self.g, self.space
+        self.add("residual", (self.r, self.equations.residuals))
+        self._switch()
+        jacobian = Jacobian(space, self.equations, self.mask, f"{self.name}_step")
+        step = jacobian.step(space.loads(self.r), self.controls["answer"])
+        self.bodies |= {"step": step.fixed, "pivot": step.pivoted}
+        u, du, r = (space.loads(cells) for cells in (self.u, step.cells, self.r))
+        self._size(u, du)
         moved = [g("add", x, d) for x, d in zip(u, du, strict=True)]
-        self._judge(u, du)
-        self.add("advance", space.blend(mask, moved, self.u))
-        self.add("finish", space.blend(mask, moved, self.root))
-
-        # The safeguards.
-        self._snap(u, step.cells, moved)
-        self.add("stay", space.blend(mask, u, self.root))
-        guess = space.loads(self.root)
-        self.add("exchange", space.blend(mask, u, self.root), space.blend(mask, guess, self.u))
-        self._line_search(u, du)
+        self.add("advance", space.blend(self.mask, moved, self.u))
+        self.add("finish", space.blend(self.mask, moved, self.root))
+        self.add("norm", self._answer((g("mul", x, x) for x in r), self.r))
+        self._continuation(u, r)
+        self._growth(u, du)
+        self._roundoff(u, r)
 
     def _control(self, name: str) -> int:
         return self.g.load(self.controls[name])
 
-    def _answer(self, terms: Iterable[int], cells: Iterable[int]) -> Stores:
-        """The sum of a term for each cell, and so over the sites too."""
+    def _sum(self, terms: Iterable[int], cells: Iterable[int]) -> int:
+        """Of a term for each cell, and so over the sites too."""
         g, pairs = self.g, list(zip(terms, cells, strict=True))
         local = g.total(term for term, cell in pairs if cell in g.site_cells)
         shared = g.total(term for term, cell in pairs if cell not in g.site_cells)
-        return [self.controls["answer"]], [g("add", shared, g("sum_sites", local))]
+        return g("add", shared, g("sum_sites", local))
+
+    def _answer(self, terms: Iterable[int], cells: Iterable[int]) -> Stores:
+        return [self.controls["answer"]], [self._sum(terms, cells)]
+
+    def _count(self, masks: dict[int, int]) -> Stores:
+        """Of the rows whose mask holds."""
+        return self._answer(map(self.g.as_number, masks.values()), (self.u[i] for i in masks))
+
+    def _length(self, vector: Sequence[int], rows: range) -> int:
+        return self.g.total(self.g("abs", vector[i]) for i in rows)
 
     def _noise(self, nodes: Sequence[int]) -> list[int]:
-        g, bounds = self.g, roundoff(self.g, nodes, self.space.loads(self.u))
-        return [g("mul", self._control("epsilon"), self._finite(x)) for x in bounds]
+        g, each = self.g, self.g("mul", self.g.const(EPSILONS), self._control("epsilon"))
+        sizes = roundoff(g, nodes, self.space.loads(self.u))
+        return [g("select", g("lt", x, g.const(math.inf)), g("mul", each, x), ZERO) for x in sizes]
 
-    def _finite(self, x: int) -> int:
-        return self.g("select", self.g("lt", x, self.g.const(math.inf)), x, ZERO)
+    def _half_digits(self) -> int:
+        return self.g("sqrt", self._control("epsilon"))
 
-    def _size(self, nodes: Iterable[int]) -> int:
-        return self.g.total(self.g("abs", x) for x in nodes)
+    def _offset(self, row: int) -> int:
+        """Its cell is not set until the continuation starts."""
+        g, rest = self.g, self._control("rest")
+        return g("select", g("lt", ZERO, rest), g("mul", rest, g.load(self.offsets[row])), ZERO)
 
-    def _switch(self, switches: Sequence[Switch]) -> None:
-        g, cells, others = self.g, [x.branch for x in switches], [x.other for x in switches]
+    def _switch(self) -> None:
+        """Of the variables whose other side is negative beyond its round-off, the one that is so
+        by the largest share of its terms changes its branch. All at once can cycle."""
+        g, switches = self.g, self.switches
+        flips: dict[int, int] = {}
+        violations: list[tuple[int, list[int]]] = []
+        noises = dict(zip(switches, self._noise([x.other for x in switches]), strict=True))
+        for unknown in self.unknowns:
+            own, shares = [x for x in switches if x.row in unknown.rows], []
+            for x in own:
+                # The offset belongs to the limit, which is the other side until it binds.
+                binds = g.as_mask(g.load(x.branch))
+                excess = g("sub", g("select", binds, ZERO, self._offset(x.row)), x.other)
+                flips[x.row] = g("lt", noises[x], excess)
+                shares.append(g("select", flips[x.row], g("div", excess, noises[x]), ZERO))
+            if own:
+                violation = self._sum(shares, (x.branch for x in own))
+                violations.append((violation, [x.row for x in own]))
+        for i, (violation, rows) in enumerate(violations):
+            leads = [g("lt", other, violation) for other, _ in violations[:i]]
+            leads += [g("le", other, violation) for other, _ in violations[i + 1 :]]
+            is_chosen = g.total([g.as_mask(self._control("mask")), *leads], "and")
+            flips |= {row: g("and", is_chosen, flips[row]) for row in rows}
+        pairs = zip(switches, self.space.loads(self.branches), strict=True)
+        branches = [g("select", flips[x.row], g("sub", ONE, old), old) for x, old in pairs]
+        self.add("switch", (self.branches, branches), self._count(flips))
+
+    def _size(self, u: list[int], du: list[int]) -> None:
+        g, epsilon, squares, firsts, peaks, runaways = self.g, self._control("epsilon"), [], [], [], []
+        for unknown, peak in zip(self.unknowns, self.space.loads(self.peaks), strict=True):
+            own = [self.u[rows[0]] for rows in unknown.tensors]
+            sizes, steps = ([self._length(x, rows) for rows in unknown.tensors] for x in (u, du))
+            size = self._sum(sizes, own)
+            peak = g("select", g("lt", peak, size), size, peak)
+            # A site holds the round-off of the others, and a root of zero that of earlier iterates.
+            floor = g("add", g("mul", epsilon, peak), self._control("tiny"))
+            for length, step in zip(sizes, steps, strict=True):
+                ratio = g("div", step, g.total([length, floor, step]))
+                squares.append(g("mul", ratio, ratio))
+            is_large = g("lt", peak, g("mul", self._half_digits(), self._sum(steps, own)))
+            runaways.append(g("and", is_large, g("lt", ZERO, peak)))
+            firsts += own
+            peaks.append(peak)
+        size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, firsts))
+        self.add("size", ([self.controls["answer"]], [size]), (self.peaks, peaks))
+
+    def _continuation(self, u: list[int], r: list[int]) -> None:
+        g, space, mask, saved = self.g, self.space, self.mask, self._saved_branches
+        old, offsets = list(u), list(r)
+        relaxed = [g("sub", x, self._offset(row)) for row, x in enumerate(r)]
+        # With no share of the step, such a residual is u - u~1.
+        for row in (i for x in self.unknowns if x.is_integrated for i in x.rows):
+            old[row] = g("sub", u[row], r[row])
+        for x in self.switches:
+            offsets[x.row] = g("minimum", x.other, ZERO)
+            relaxed[x.row] = g("select", g.as_mask(g.load(x.branch)), relaxed[x.row], r[x.row])
+        unbound = [space.blend(mask, [ZERO] * len(saved), x) for x in (self.branches, saved)]
+        self.add("rewind", space.blend(mask, old, self.u), *unbound)
+        self.add("anchor", space.blend(mask, offsets, self.offsets))
+        self.add("relax", (self.r, relaxed))
+        self.add("stay", space.blend(mask, u, self.root))
+        self.add("save", space.blend(mask, space.loads(self.branches), saved))
+        self.add(
+            "restore",
+            space.blend(mask, space.loads(self.root), self.u),
+            space.blend(mask, space.loads(saved), self.branches),
+            space.blend(mask, [ZERO] * len(self.peaks), self.peaks),
+        )
+
+    def _slopes(self, unknown: Unknown, u: list[int]) -> dict[int, int]:
+        """Of its own residuals, along a direction that no symmetry singles out."""
+        weights = {i: 1 / math.sqrt(1 + i - x[0]) for x in unknown.tensors for i in x}
+        seeds = {u[i]: self.g.const(weight) for i, weight in weights.items()}
+        rows = [self.equations.residuals[i] for i in unknown.rows]
+        return dict(zip(unknown.rows, push_forward(self.g, rows, seeds), strict=True))
+
+    def _load(self, values: dict[int, int]) -> Stores:
+        """Those of some rows, and zero in the others."""
+        rows = range(len(self.r))
+        return self.space.blend(self.mask, (values.get(i, ZERO) for i in rows), self.r)
+
+    def _growth(self, u: list[int], du: list[int]) -> None:
+        g, grows = self.g, dict[int, int]()
+        for x in self.unknowns:
+            if x.is_integrated and len(x.tensors[0]) == 1:
+                grows |= {i: g("le", slope, ZERO) for i, slope in self._slopes(x, u).items()}
+        self.add("growth", self._count(grows))
+        self.add("load_growth", self._load({i: g("neg", g.as_number(x)) for i, x in grows.items()}))
+        is_reversed = {i: g("and", x, g("le", du[i], ZERO)) for i, x in grows.items()}
+        self.add("reversed", self._count(is_reversed))
+
+    def _roundoff(self, u: list[int], r: list[int]) -> None:
+        g, space = self.g, self.space
+        cells = space.like("noise", self.u)
+        noise, stiff, loads = space.loads(cells), dict[int, int](), dict[int, int]()
+        for x in (x for x in self.unknowns if x.is_integrated):
+            slopes = self._slopes(x, u)
+            for rows in x.tensors:
+                slope = g.total(g("abs", slopes[i]) for i in rows)
+                is_stiff = g("lt", ONE, g("mul", self._half_digits(), slope))
+                stiff[rows[0]] = ZERO if slope in g.constants else is_stiff
+                loads |= {i: g("select", stiff[rows[0]], noise[i], ZERO) for i in rows}
+        self.add("stiffness", self._count(stiff))
+        self.add("bound", (cells, self._noise(self.equations.residuals)))
+        self.add("load_noise", self._load(loads))
         is_asked = g.as_mask(self._control("mask"))
-        flips = [
-            g("and", is_asked, g("lt", other, g("neg", noise)))
-            for other, noise in zip(others, self._noise(others), strict=True)
-        ]
-        branches = [
-            g("select", flip, g("sub", ONE, old), old)
-            for flip, old in zip(flips, self.space.loads(cells), strict=True)
-        ]
-        self.add("switch", (cells, branches), self._answer(map(g.as_number, flips), cells))
-
-    def _judge(self, u: list[int], du: list[int]) -> None:
-        """Counts the unknowns whose step is not small."""
-        g, tolerance, tensors, large = self.g, self._control("tolerance"), parts(self.unknowns), []
-        # Sixteen operations' worth: a component that should be zero holds the others' round-off.
-        floor = g("mul", g.const(16), self._control("epsilon"))
-        # A site holds the linear solve's round-off on that of the other sites.
-        others: list[int] = []
-        for variable in parts(self.variables):
-            size = ZERO if variable in tensors else self._size(u[variable])
-            if self.u[variable.start] in g.site_cells:
-                size = g("sum_sites", self._size(u[variable]))
-            others += [g("mul", floor, size)] * len(u[variable])
-        for part in tensors:
-            size = g.total([self._size(u[part]), others[part.start]])
-            least = g("add", g("mul", floor, size), self._control("tiny"))
-            limits = [g("add", g("mul", tolerance, g("abs", x)), least) for x in u[part]]
-            tests = (g("le", g("abs", d), x) for d, x in zip(du[part], limits, strict=True))
-            large.append(g("select", g.total(tests, "and"), ZERO, ONE))
-        self.add("judge", self._answer(large, (self.u[part.start] for part in tensors)))
-
-    def _snap(self, u: list[int], du: Sequence[int], moved: list[int]) -> None:
-        g, steps = self.g, []
-        for part in parts(self.unknowns):
-            limit = g("mul", self._control("tolerance"), self._size(u[part]))
-            vanishes = g("lt", self._size(moved[part]), limit)
-            pairs = zip(u[part], self.space.loads(du[part]), strict=True)
-            steps += [g("select", vanishes, g("neg", x), d) for x, d in pairs]
-        self.add("snap", self.space.blend(self.mask, steps, du))
-
-    def _line_search(self, u: list[int], du: list[int]) -> None:
-        g, space, tensors = self.g, self.space, parts(self.rows)
-        firsts = [self.r[part.start] for part in tensors]
-        noise, origin, start = (space.like(name, self.u) for name in ("noise", "origin", "start"))
-        weight, bounds = space.like("weight", firsts), self._noise(self.equations.residuals)
-        sizes = [g.total(bounds[part]) for part in tensors]
-        weights = [self._finite(g("div", ONE, size)) for size in sizes]
-        stores = (noise, bounds), (weight, weights), (origin, u), (start, space.loads(self.r))
-        self.add("bound", *stores, self._answer(sizes, firsts))
-
-        # The template gives the ceiling in place of alpha. The lanes that have had no `cap` hold
-        # whatever was there, and are never asked to denoise.
-        ceilings, never = space.like("ceiling", self.u), g.const(math.inf)
-        found = [
-            g("select", g.as_mask(x), self._control("alpha"), never) for x in space.loads(noise)
-        ]
-        self.add("cap", space.blend(self.mask, found, ceilings))
-        self.partial = tuple(ceilings)
-        r, is_asked = space.loads(self.r), g.as_mask(self._control("mask"))
-        limits = map(g, itertools.repeat("minimum"), space.loads(noise), space.loads(ceilings))
         clean = [
-            g("select", g("and", is_asked, g("le", g("abs", x), limit)), ZERO, x)
-            for x, limit in zip(r, limits, strict=True)
+            g("select", g("and", is_asked, g("le", g("abs", x), bound)), ZERO, x)
+            for x, bound in zip(r, noise, strict=True)
         ]
         self.add("denoise", (self.r, clean), self._answer((g("abs", x) for x in clean), self.r))
-
-        def weighted(x: list[int]) -> list[int]:
-            pairs = zip(tensors, space.loads(weight), strict=True)
-            return [g("mul", entry, factor) for part, factor in pairs for entry in x[part]]
-
-        for role, other in (("merit", r), ("alignment", space.loads(start))):
-            products = map(g, itertools.repeat("mul"), weighted(r), weighted(other))
-            self.add(role, self._answer(products, self.r))
-        steps = zip(space.loads(origin), du, strict=True)
-        tried = [g("add", x, g("mul", self._control("alpha"), d)) for x, d in steps]
-        self.add("move", space.blend(self.mask, tried, self.u))
-
-
-def parts(sizes: Sequence[int]) -> list[slice]:
-    edges = itertools.accumulate(sizes, initial=0)
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))

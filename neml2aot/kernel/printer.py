@@ -171,8 +171,9 @@ class _Printer:
                 return [f"solve<{self._system(statement)}>(pack);"]
             case Root():
                 return ["// The trial is the root."]
-            case If(condition):
-                return [f"if (any(nonzero({self._cell(condition)}))) {{", "}"]
+            case If(condition, _, is_careful):
+                test = "has_careful_path && " * is_careful + f"any(nonzero({self._cell(condition)}))"
+                return [f"if ({test}) {{", "}"]
             case Choice(condition):
                 return [f"if (pack.is_quick(nonzero({self._cell(condition)}))) {{", "} else {", "}"]
             case For("directions"):
@@ -195,7 +196,6 @@ class _Printer:
         constants |= {"segment": solve.segment, "level": solve.level}
         lines = [f"  // Elimination order: {solve.equations.factors.order}"]
         lines += [f"  static constexpr int {name} = {value};" for name, value in constants.items()]
-        lines += [f"  static constexpr bool switches = {_bool('switch' in solve.roles)};"]
         for role, body in solve.roles.items():
             lines += self._method(f"on_{role}", body)
         return self.systems.setdefault("\n".join(lines), f"System{len(self.systems)}")

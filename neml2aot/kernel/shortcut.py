@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from neml2aot.kernel.bracket import Bracket
 from neml2aot.kernel.ir import Equations
-from neml2aot.kernel.newton import Switch, parts
+from neml2aot.kernel.newton import Switch, Unknown
 from neml2aot.kernel.scalar.differentiate import linearise
 from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
@@ -47,9 +47,10 @@ class Shortcut:
 
 
 def find_shortcut(
-    g: Graph, full: Equations, switches: Sequence[Switch], tensors: Sequence[int]
+    g: Graph, full: Equations, share: int, switches: Sequence[Switch], unknowns: Sequence[Unknown]
 ) -> Shortcut | None:
-    u, residuals = list(map(g.load, full.iterate)), list(full.residuals)
+    u, residuals = list(map(g.load, full.iterate)), g.substituted(full.residuals, {g.load(share): ONE})
+    tensors = [slice(rows.start, rows.stop) for x in unknowns for rows in x.tensors]
     varying = {*u, *linearise(g, residuals, set(u))}
     brackets = [
         Bracket(g, node, residuals, varying)
@@ -78,7 +79,7 @@ def find_shortcut(
     tests += g.substituted([bracket.is_shut for bracket in brackets], at_trial)
     tests += [g("lt", ZERO, x) for x in g.substituted([x.other for x in switches], at_trial)]
     nonlinear = _nonlinear(g, special, u)
-    for part in (part for part in parts(tensors) if not nonlinear.isdisjoint(u[part])):
+    for part in (part for part in tensors if not nonlinear.isdisjoint(u[part])):
         for x, step in zip(u[part], steps[part], strict=True):
             tests.append(g("le", g("abs", step), g("mul", g.const(_TOLERANCE), g("abs", x))))
 

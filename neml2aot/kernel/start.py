@@ -22,22 +22,22 @@ class Trial(NamedTuple):
     state: list[int]
     residuals: Sequence[int]
     factors: Factors
-    tensors: Sequence[int]
+    tensors: Sequence[slice]
     known: Collection[int]
 
 
 class Start(NamedTuple):
-    """A complementarity condition starts on `branch`. `reference` stands for the first squared
-    residual. Outside the mask `may_hold`, the point is seen to flow without a trial."""
+    """A complementarity condition starts on `branch`. `previous` is the size of the step to
+    the guess. Outside the mask `may_hold`, the point is seen to flow without a trial."""
 
     state: Sequence[int]
     branch: int
-    reference: int
+    previous: int
     may_hold: int
 
 
 def plain_start(g: Graph, trial: Trial) -> Start:
-    return _start(g, trial, Guess(trial.state, ZERO, ONE), ZERO)
+    return _start(g, trial, Guess(trial.state, ZERO, ONE))
 
 
 def start_of_bracket(
@@ -49,7 +49,7 @@ def start_of_bracket(
     budget = 2 * iteration + g.cost(g.reachable(plain.state, set(g.reachable(trial.state))))
     if found := _returned(g, flow, trial, bracket.balance, budget):
         return _start(g, trial, *found)
-    return _start(g, trial, plain, _square_of_flow(g, flow, trial.state, plain.rate))
+    return _start(g, trial, plain)
 
 
 def start_of_limit(
@@ -66,10 +66,10 @@ def start_of_limit(
 
     flow = Flow(others(residuals), others(trial.u), trial.u[row], g("neg", limit))
     found = _returned(g, flow, trial, balance, 2 * iteration)
-    guess, square, may_hold = found or _along_normal(g, flow, trial, row, balance)
+    guess, may_hold = found or _along_normal(g, flow, trial, row, balance)
     state = [*guess.state[:row], guess.rate, *guess.state[row:]]
     is_trusted = g("and", guess.is_trusted, _is_past_a_tie(g, trial, flow.excess))
-    return _start(g, trial, Guess(state, guess.rate, is_trusted), square, may_hold)
+    return _start(g, trial, Guess(state, guess.rate, is_trusted), may_hold)
 
 
 def _is_past_a_tie(g: Graph, trial: Trial, excess: int) -> int:
@@ -82,7 +82,7 @@ def _is_past_a_tie(g: Graph, trial: Trial, excess: int) -> int:
 
 def _along_normal(
     g: Graph, flow: Flow, trial: Trial, row: int, balance: Balance
-) -> tuple[Guess, int, int]:
+) -> tuple[Guess, int]:
     """Newton's first step from the trial. With no flow yet, it needs no curvature."""
     at_trial = dict(zip(trial.u, trial.state, strict=True))
     pushes = g.substituted(push_forward(g, flow.residuals, {flow.rate: ONE}), at_trial)
@@ -93,41 +93,33 @@ def _along_normal(
     rate = balance(excess, g("neg", g.dot(normal, moves)), 0)
     state = [g.dot((ONE, rate), pair) for pair in zip(trial.state, moves, strict=True)]
     del state[row]
-    return Guess(state, rate, ONE), g("mul", g("mul", rate, rate), g.dot(pushes, pushes)), ONE
+    return Guess(state, rate, ONE), ONE
 
 
 def _returned(
     g: Graph, flow: Flow, trial: Trial, balance: Balance, budget: int
-) -> tuple[Guess, int, int] | None:
-    """The return map's guess, the square of its flow, and where the trial may hold."""
+) -> tuple[Guess, int] | None:
+    """The return map's guess, and where the trial may hold."""
     found = find_return_map(g, flow)
     if not found:
         return None
     state, rate, is_trusted = found.solved(balance)
-    square = _square_of_flow(g, flow, found.trial, rate)
-    roots = [found.trial_excess, square, rate, is_trusted, *state]
-    excess, square, rate, is_trusted, *state = without_repeats(g, roots, trial.known)
+    roots = [found.trial_excess, rate, is_trusted, *state]
+    excess, rate, is_trusted, *state = without_repeats(g, roots, trial.known)
     # Where the flow turns, as in a sheet, the other guesses leave twice the iterations.
     budget *= 1 if found.is_radial else 2
     if g.cost(g.reachable(state, set(g.reachable([*trial.state, *trial.known])))) > budget:
         return None
     may_hold = ONE if trial.known else g("not", g("lt", ZERO, excess))
-    return Guess(state, rate, is_trusted), square, may_hold
+    return Guess(state, rate, is_trusted), may_hold
 
 
-def _square_of_flow(g: Graph, flow: Flow, state: Sequence[int], rate: int) -> int:
-    slopes = push_forward(g, flow.residuals, {flow.rate: ONE})
-    pushes = g.substituted(slopes, dict(zip(flow.u, state, strict=True)) | {flow.rate: ZERO})
-    return g("mul", g("mul", rate, rate), g.dot(pushes, pushes))
-
-
-def _start(g: Graph, trial: Trial, guess: Guess, square: int, may_hold: int = ONE) -> Start:
+def _start(g: Graph, trial: Trial, guess: Guess, may_hold: int = ONE) -> Start:
     """A guess in doubt gives way to the file's."""
     is_sound = g("and", guess.is_trusted, is_finite(g, guess.state))
     state = [g("select", is_sound, *x) for x in zip(guess.state, trial.u, strict=True)]
     binds = g.as_number(g("and", is_sound, g("lt", ZERO, guess.rate)))
-    reference = g("add", g.dot(trial.residuals, trial.residuals), square)
-    return Start(state, binds, g("select", is_sound, reference, ZERO), may_hold)
+    return Start(state, binds, g.as_number(is_sound), may_hold)
 
 
 def is_finite(g: Graph, nodes: Sequence[int]) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from neml2aot.models.leaf import Input, Leaf, Output
+from neml2aot.models.time_step import ImplicitStep
 from neml2aot.schema import Variant, register, variants
 from neml2aot.types import MRP, R2, SR2, WR2, Scalar, Vec, compose, exp_map
 
@@ -26,7 +27,7 @@ class VariableRate(Leaf):
 
 
 @variants("{}BackwardEulerTimeIntegration", Scalar, Vec, SR2, R2)
-class BackwardEuler(Leaf):
+class BackwardEuler(ImplicitStep):
     """The residual of an implicit Euler step, x - x~1 - (t - t~1) rate."""
 
     x = Input(Variant, "variable", "The unknown x")
@@ -69,7 +70,7 @@ class WR2ExplicitExponentialTimeIntegration(Leaf):
 
 
 @register
-class WR2ImplicitExponentialTimeIntegration(Leaf):
+class WR2ImplicitExponentialTimeIntegration(ImplicitStep):
     """The residual of an orientation under a spin w, r - compose(exp_map((t - t~1) w), r~1)."""
 
     r = Input(MRP, "variable", "The unknown orientation")

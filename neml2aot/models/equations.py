@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from itertools import takewhile
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +19,15 @@ from neml2aot.models.system import NonlinearSystem
 from neml2aot.settings import Shape
 from neml2aot.types import TensorWrapper
 
-# Maps b to the x with (dr/du) x = b.
-Inverse = Callable[[Tensor], Tensor]
+
+class Inverse(NamedTuple):
+    """Maps b to the x with (dr/du) x = b. `diagonal` is that of dr/du itself."""
+
+    solve: Callable[[Tensor], Tensor]
+    diagonal: Tensor
+
+    def __call__(self, b: Tensor) -> Tensor:
+        return self.solve(b)
 
 
 class Packing:
@@ -44,17 +53,38 @@ class Packing:
             parts.insert(0, torch.cat(blocks, -1).flatten(-2))
         return torch.cat(parts, -1)
 
-    def sizes(self, vector: Tensor, others: float = 0.0) -> Tensor:
-        """In place of each number, the sum of the absolute values of its tensor, and that share of
-        the sum over all sites of its variable."""
-        sums = {}
-        for name, x in self.unpack(vector.abs()).items():
-            counts = math.prod(self.shapes[name]), math.prod(x.BASE_SHAPE)
-            flat = x.data.reshape(*vector.shape[:-1], *counts)
-            own = flat.sum(-1, keepdim=True)
-            own = own + others * own.sum(-2, keepdim=True) if others else own
-            sums[name] = x.like(own.expand_as(flat).reshape(x.shape))
-        return self.pack(sums, vector.shape[:-1])
+    def _spread(self, numbers: Mapping[str, Tensor]) -> Tensor:
+        """A vector from each variable's flat numbers."""
+        blocks = [numbers[name].view(self.sites, -1) for name in self.per_site]
+        local = [torch.cat(blocks, -1).flatten()] if blocks else []
+        return torch.cat([*local, *(numbers[name] for name in self.shared)])
+
+    @cached_property
+    def _numbering(self) -> tuple[Tensor, Tensor]:
+        """Of the variables, and of their tensors."""
+        variables, tensors, count = {}, {}, 0
+        for i, (name, shape) in enumerate(self.shapes.items()):
+            own = torch.arange(count, count := count + math.prod(shape), device="cpu")
+            tensors[name] = own.repeat_interleave(math.prod(self.spec[name].BASE_SHAPE))
+            variables[name] = torch.full_like(tensors[name], i)
+        return self._spread(variables), self._spread(tensors)
+
+    def variables(self, like: Tensor) -> Tensor:
+        """The index of each number's variable."""
+        return self._numbering[0].to(like.device)
+
+    def among(self, names: Collection[str], like: Tensor) -> Tensor:
+        """Whether each number belongs to one of these variables."""
+        flags = torch.tensor([name in names for name in self.shapes], device=like.device)
+        return flags[self.variables(like)]
+
+    def sizes(self, vector: Tensor) -> Tensor:
+        """In place of each number, the sum of the absolute values of its tensor."""
+        return _sums(vector, self._numbering[1].to(vector.device))
+
+    def totals(self, vector: Tensor) -> Tensor:
+        """The same, over all the sites of its variable."""
+        return _sums(vector, self.variables(vector))
 
     def split(self, vector: Tensor) -> tuple[Tensor, Tensor]:
         """The block part as (..., sites, k), and the shared part as (..., m)."""
@@ -75,6 +105,10 @@ class Packing:
         return values
 
 
+def _sums(vector: Tensor, groups: Tensor) -> Tensor:
+    return torch.zeros_like(vector).index_add(-1, groups, vector.abs())[..., groups]
+
+
 class Equations:
     """A system whose unknowns have known sub-batch shapes."""
 
@@ -92,6 +126,7 @@ class Equations:
                 "List each residual in the place of the unknown whose sub-batch axes it has.",
                 "residuals",
             )
+        self.integrated = system.integrated.keys()
         self.is_arrow = sites > 1 and self.rows.k == self.columns.k
 
     def residual(self, u: Tensor, givens: Values) -> Tensor:
@@ -104,33 +139,34 @@ class Equations:
         return givens | {branch_of(name): rows[name] for name in self.switches}
 
     def switch_rows(self, like: Tensor) -> Tensor:
-        rows = self.rows.unpack(like.new_ones(self.rows.size))
-        return self.rows.pack({n: x * (n in self.switches) for n, x in rows.items()}, ()) > 0
+        return self.rows.among(self.switches, like)
 
-    def linearise(self, u: Tensor, givens: Values) -> tuple[Tensor, Callable[[], Inverse]]:
-        """The residual, and a function that does the remaining work for the Jacobian.
+    def integrated_rows(self, like: Tensor) -> Tensor:
+        return self.columns.among(self.integrated, like)
 
-        The unknowns are copied along a new leading axis, and each copy pulls back one seed.
-        """
+    def old_state(self, givens: Values, guess: Tensor) -> Tensor:
+        """The guess, with the last values of the variables that are integrated in time."""
+        old = {name: givens[f"{name}~1"] for name in self.integrated}
+        return self.columns.pack(self.columns.unpack(guess) | old, guess.shape[:-1])
+
+    def linearise(self, residual: Callable[[Tensor], Tensor], u: Tensor) -> tuple[Tensor, Inverse]:
+        """The unknowns are copied along a new leading axis, and each copy pulls back one seed."""
         count = self.rows.k + self.rows.m + 1 if self.is_arrow else self.rows.size
         copies = u.expand(count, *u.shape)
-        r, pullback = vjp(lambda x: self.residual(x, givens), copies)
+        r, pullback = vjp(residual, copies)
 
         def spread(seeds: Tensor) -> Tensor:
             return seeds.reshape(count, *[1] * (u.ndim - 1), -1).expand_as(copies)
 
-        def invert() -> Inverse:
-            if not self.is_arrow:
-                eye = torch.eye(count, dtype=u.dtype, device=u.device)
-                A = pullback(spread(eye))[0].detach().movedim(0, -2)
-                return lambda b: dense_solve(A, b.unsqueeze(-1)).squeeze(-1)
-            inverse = self._arrow_inverse(pullback, spread, u)
-            if inverse is None:
-                self.is_arrow = False
-                return self.linearise(u, givens)[1]()
-            return inverse
-
-        return r[0].detach(), invert
+        if not self.is_arrow:
+            eye = torch.eye(count, dtype=u.dtype, device=u.device)
+            A = pullback(spread(eye))[0].detach().movedim(0, -2)
+            diagonal = A.diagonal(dim1=-2, dim2=-1)
+            return r[0].detach(), Inverse(lambda b: dense_solve(A, b[..., None])[..., 0], diagonal)
+        if inverse := self._arrow_inverse(pullback, spread, u):
+            return r[0].detach(), inverse
+        self.is_arrow = False
+        return self.linearise(residual, u)
 
     def _arrow_inverse(
         self, pullback: Pullback, spread: Callable[[Tensor], Tensor], like: Tensor
@@ -160,7 +196,8 @@ class Equations:
             xp, xs = schur_solve(App, Aps, Asp, Ass, bp.unsqueeze(-1), bs.unsqueeze(-1))
             return torch.cat([xp.flatten(-3), xs.squeeze(-1)], -1)
 
-        return inverse
+        local, shared = (x.diagonal(dim1=-2, dim2=-1) for x in (App, Ass))
+        return Inverse(inverse, torch.cat([local.flatten(-2), shared], -1))
 
     def differentiable(
         self, root: Tensor, givens: Values, inverse: Inverse | None = None
@@ -170,7 +207,8 @@ class Equations:
         `inverse` is that at the root, if it is known.
         """
         with torch.no_grad():
-            inverse = inverse or self.linearise(root, detached(givens))[1]()
+            plain = detached(givens)
+            inverse = inverse or self.linearise(lambda x: self.residual(x, plain), root)[1]
         r = self.residual(root, givens)
         return with_slope(root, -inverse(r - r.detach()))
 

@@ -10,6 +10,7 @@ from neml2aot.models.complementarity import Complementarity
 from neml2aot.models.composed import ComposedModel
 from neml2aot.models.model import Model, Spec, Values, refuse_solves
 from neml2aot.models.reduction import BatchReduction
+from neml2aot.models.time_step import ImplicitStep
 from neml2aot.schema import Component, Dependency, Option, register
 
 
@@ -59,15 +60,22 @@ class NonlinearSystem(Component):
         blocks = [word.lower() == "block" for word in self.structure]
         self.block_unknowns = list(chain.from_iterable(compress(groups, blocks)))
         self.block_residuals = list(chain.from_iterable(compress(rows, blocks)))
-        self.switches = {name: leaf for name in self.residuals if (leaf := self._switch(name))}
+        writers = {name: self._sole_writer(name) for name in self.residuals}
+        self.switches = {name: x for name, x in writers.items() if isinstance(x, Complementarity)}
+        # The unknowns whose residual is that of their own time step.
+        self.integrated = {
+            name: leaf
+            for name, leaf in zip(self.unknowns, writers.values(), strict=True)
+            if isinstance(leaf, ImplicitStep) and leaf.steps(name) and f"{name}~1" in self.givens
+        }
 
-    def _switch(self, residual: str) -> Complementarity | None:
-        """The complementarity that it comes straight from, if nothing else uses its value."""
+    def _sole_writer(self, residual: str) -> Model | None:
+        """The leaf that it comes straight from, if nothing else uses its value."""
         parts = [part for part in self.model.modules() if isinstance(part, Model)]
         leaves = [part for part in parts if not isinstance(part, ComposedModel)]
         writers = [leaf for leaf in leaves if residual in leaf.output_spec]
         is_private = len(writers) == 1 and not any(residual in x.input_spec for x in parts)
-        return writers[0] if is_private and isinstance(writers[0], Complementarity) else None
+        return writers[0] if is_private else None
 
     def at_rest(self, guess: Values) -> Values:
         """The guess, with the rates of the complementarities at zero. An old rate belongs to

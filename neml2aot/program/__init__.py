@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from neml2aot.program.segments import Forward, Implicit, Krylov, Piece, PointGraph, Substeps
+from neml2aot.program.segments import SHARE, Forward, Implicit, Krylov, Piece, PointGraph, Substeps
 from neml2aot.program.state import State
 from neml2aot.settings import Shape
 
 __all__ = ["Forward", "Implicit", "Krylov", "Pair", "Piece", "PointGraph", "Port", "Program"]
-__all__ += ["State", "Substeps"]
+__all__ += ["SHARE", "State", "Substeps"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,10 @@ from typing import Any
 
 import torch
 
+# A residual graph may read this slot, by which it scales its time step. Continuation takes it from
+# 0 to 1, and it is 1 at every root.
+SHARE = "share of the step"
+
 
 @dataclass(frozen=True)
 class PointGraph:
@@ -18,6 +22,16 @@ class PointGraph:
     module: torch.fx.GraphModule
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+
+    @property
+    def causes(self) -> list[set[str]]:
+        """For each slot that it writes, those that this depends on."""
+        reads, found = iter(self.reads), dict[torch.fx.Node, set[str]]()
+        for node in self.module.graph.nodes:
+            inherited = set().union(*map(found.__getitem__, node.all_input_nodes))
+            found[node] = {next(reads)} if node.op == "placeholder" else inherited
+        results: Any = self.module.graph.output_node().args[0]
+        return [found[node] for node in results]
 
 
 @dataclass(frozen=True)
@@ -82,3 +96,8 @@ class Implicit:
     @property
     def givens(self) -> tuple[str, ...]:
         return self.residual.reads[len(self.unknowns) :]
+
+    @property
+    def integrated(self) -> tuple[bool, ...]:
+        """For each unknown, whether its residual is u - u~1 - share dt rate."""
+        return tuple(SHARE in causes for causes in self.residual.causes)

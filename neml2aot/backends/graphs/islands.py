@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from neml2aot.program import Forward, Implicit, Pair, Port, Program
+from neml2aot.program import SHARE, Forward, Implicit, Pair, Port, Program
 
 
 def island(program: Program, index: int, carried: Collection[str]) -> Program:
@@ -46,7 +46,7 @@ def _joins(segment: Forward | Implicit) -> tuple[list[str], list[str]]:
     own += writes
     if isinstance(segment, Implicit):
         reads += segment.guesses + segment.givens
-        own.append(segment.branches)
+        own += [segment.branches, SHARE]
         writes = list(segment.unknowns)
         if substeps := segment.substeps:
             reads += substeps.first_carry

@@ -29,25 +29,35 @@ class Dense:
     def width(self) -> int:
         return self.n**2
 
+    @property
+    def diagonal(self) -> list[int]:
+        """Where that vector has the diagonal."""
+        return list(range(0, self.width, self.n + 1))
+
     def values(self, u: Tensor, g: Tensor) -> dict[str, Tensor]:
         return self.flat.split(u, self.segment.unknowns) | self.flat.split(g, self.segment.givens)
 
     def residual(self, u: Tensor, g: Tensor) -> Tensor:
         return self.flat(self.values(u, g))
 
+    def bound(self, runs_in: torch.dtype | None, u: Tensor, g: Tensor) -> Tensor:
+        """On the round-off of each residual."""
+        return with_roundoff(lambda x: self.residual(x, g), u, runs_in)[1]
+
     def assess(self, runs_in: torch.dtype | None, u: Tensor, g: Tensor) -> Tensor:
-        """The residual and the bound on its round-off. If there are complementarity conditions,
-        also a row that is negative where one must change its branch."""
+        """The residual. If there are complementarity conditions, also a part that is negative
+        where one must change its branch, and the round-off that this allows for."""
         segment = self.segment
-
-        def on(branches: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-            return with_roundoff(lambda x: self.flat(self.values(x, g) | branches), u, runs_in)
-
         if not segment.branches:
-            return join(on({}))
-        other, noise = on({segment.branches: 1 - self.values(u, g)[segment.branches]})
-        rows = zip((other + noise).split(self.sizes), segment.switches, strict=True)
-        return join([*on({}), *(x if is_switch else torch.zeros_like(x) for x, is_switch in rows)])
+            return self.residual(u, g)
+        flipped = {segment.branches: 1 - self.values(u, g)[segment.branches]}
+        other, noise = with_roundoff(lambda x: self.flat(self.values(x, g) | flipped), u, runs_in)
+
+        def of_switches(vector: Tensor) -> list[Tensor]:
+            rows = zip(vector.split(self.sizes), segment.switches, strict=True)
+            return [x if is_switch else torch.zeros_like(x) for x, is_switch in rows]
+
+        return join([self.residual(u, g), *of_switches(other + noise), *of_switches(noise)])
 
     def products(self, u: Tensor, g: Tensor, vectors: Tensor) -> Tensor:
         """A v, for each row v."""
@@ -110,6 +120,16 @@ class Arrow(Dense):
     def width(self) -> int:
         return self.sites * self.k * (self.k + 2 * self.m) + self.m**2
 
+    @property
+    def diagonal(self) -> list[int]:
+        app, _, _, ass = self._blocks_of(torch.arange(self.width))
+        local, shared = (x.diagonal(dim1=-2, dim2=-1)[..., None] for x in (app, ass))
+        return self._together(local, shared)[0].tolist()
+
+    def _blocks_of(self, a: Tensor) -> list[Tensor]:
+        parts = a.split([torch.Size(shape).numel() for shape in self.shapes])
+        return [x.view(shape) for x, shape in zip(parts, self.shapes, strict=True)]
+
     def _apart(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """(K, n) as (G, k, K) and (m, K)."""
         parts = list(zip(rows.split(self.sizes, -1), self.segment.blocked, strict=True))
@@ -135,8 +155,7 @@ class Arrow(Dense):
         return join([local[..., :k], local[..., k:], across, shared[:, k:]])
 
     def solve(self, a: Tensor, rhs: Tensor) -> Tensor:
-        parts = a.split([torch.Size(shape).numel() for shape in self.shapes])
-        app, aps, asp, ass = (x.view(shape) for x, shape in zip(parts, self.shapes, strict=True))
+        app, aps, asp, ass = self._blocks_of(a)
         return self._together(*schur_solve(app, aps, asp, ass, *self._apart(-rhs)))
 
     def holds(self) -> bool:

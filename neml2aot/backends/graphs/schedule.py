@@ -12,7 +12,7 @@ from torch import Tensor
 from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat, TensorGraph
 from neml2aot.backends.graphs.linear import Dense, linear_system
-from neml2aot.program import Forward, Implicit, Krylov, Pair, Piece, PointGraph, Program
+from neml2aot.program import SHARE, Forward, Implicit, Krylov, Pair, Piece, Program
 
 Json = dict[str, Any]
 
@@ -154,13 +154,17 @@ class Schedule:
         step: Json = {"segment": index, "kind": "implicit", "guesses": segment.guesses}
         step |= {"reads": segment.givens, "writes": segment.unknowns}
         assess = functools.partial(system.assess, self.runs_in)
-        step["graph"] = add("residual", [n, m], (3 if segment.branches else 2) * n, assess)
+        step["graph"] = add("residual", [n, m], (3 if segment.branches else 1) * n, assess)
+        step["bound"] = add("bound", [n, m], n, functools.partial(system.bound, self.runs_in))
         step["unknown_tensors"] = self.program.tensor_sizes(segment.unknowns)
         step["residual_tensors"] = self.program.tensor_sizes(segment.residual.writes)
         if segment.branches:
             step["branches"] = segment.branches
+        if SHARE in segment.givens:
+            step |= {"share": SHARE, "integrated": segment.integrated}
         if not segment.krylov or (reads and len(iterative) < 2):
             step["jacobian"] = add("jacobian", [n, m], system.width, system.assemble)
+            step |= {"diagonal": system.diagonal} if SHARE in segment.givens else {}
         if not segment.krylov or len(iterative) == 1:
             solve = functools.partial(_solve_one, system)
             step["solve"] = self._add(f"{name}_solve", [system.width, n], n, solve, system.layout)
@@ -225,7 +229,7 @@ def on_paths(program: Program, pairs: Sequence[Pair]) -> set[str]:
     for segment in program.segments:
         if isinstance(segment, Forward):
             for piece in (piece for piece in segment.pieces if piece.trips is None):
-                links += _dependencies(piece.graph)
+                links += zip(piece.graph.causes, ({x} for x in piece.graph.writes), strict=True)
         elif substeps := segment.substeps:
             causes = {*segment.givens, *substeps.first_carry}
             links.append((causes, {*segment.unknowns, substeps.carry}))
@@ -239,11 +243,3 @@ def on_paths(program: Program, pairs: Sequence[Pair]) -> set[str]:
     return reached & needed
 
 
-def _dependencies(graph: PointGraph) -> list[tuple[set[str], set[str]]]:
-    reads = iter(graph.reads)
-    causes: dict[torch.fx.Node, set[str]] = {}
-    for node in graph.module.graph.nodes:
-        inherited = set().union(*map(causes.__getitem__, node.all_input_nodes))
-        causes[node] = {next(reads)} if node.op == "placeholder" else inherited
-    results: Any = graph.module.graph.output_node().args[0]
-    return [(causes[node], {slot}) for node, slot in zip(results, graph.writes, strict=True)]

@@ -43,7 +43,7 @@ inline const char* reason(int status) {
   case NEML2AOT_RESIDUAL_NOT_FINITE:
     return "the residual of the model's equations is not finite";
   case NEML2AOT_FALSE_ROOT:
-    return "Newton's method ended at a false root";
+    return "round-off hides the root";
   case NEML2AOT_RESULT_NOT_FINITE:
     return "the stress, the state or the tangent is not finite";
   case NEML2AOT_INPUT_NOT_FINITE:

@@ -4,7 +4,8 @@
 
 #include <cfloat>
 
-#include "neml2aot/detail/newton.h"
+#include "neml2aot/detail/continuation.h"
+#include "neml2aot/detail/substeps.h"
 #include "neml2aot/kernel/dense.h"
 #include "neml2aot/kernel/powers.h"
 
@@ -47,6 +48,13 @@ struct Pack {
 template <bool>
 struct Flag {};
 
+/// With NEML2AOT_PLAIN_ONLY a kernel has the plain path alone, and fails what that hands on.
+#ifdef NEML2AOT_PLAIN_ONLY
+constexpr bool has_careful_path = false;
+#else
+constexpr bool has_careful_path = true;
+#endif
+
 template <class S>
 struct System {
   using Value = V;
@@ -60,58 +68,34 @@ struct System {
     return pack;
   }
 
-  NEML2AOT_INLINE V reference() const { return pack.w[S::reference]; }
-  NEML2AOT_INLINE V residual(const Mask&) {
-    S::on_residual(pack);
-    return answer();
+  NEML2AOT_INLINE void residual(const Mask&) { S::on_residual(pack); }
+  NEML2AOT_INLINE V norm() { return S::on_norm(pack), answer(); }
+  NEML2AOT_INLINE Mask switch_branch(const Mask& mask) {
+    return S::on_switch(at(mask)), nonzero(answer());
   }
-  NEML2AOT_INLINE Mask switch_branches(const Mask& mask) {
-    return switch_branches(mask, Flag<S::switches>());
-  }
-  NEML2AOT_INLINE Mask switch_branches(const Mask&, Flag<false>) { return nonzero(splat(0)); }
-  NEML2AOT_INLINE Mask switch_branches(const Mask& mask, Flag<true>) {
-    S::on_switch(at(mask));
-    return nonzero(answer());
-  }
-  NEML2AOT_INLINE void step(const Mask& mask) { S::on_step(at(mask)); }
-  NEML2AOT_INLINE Mask is_small(double tolerance) {
-    pack.w[S::tolerance] = splat(tolerance);
-    S::on_judge(pack);
-    return equal(answer(), splat(0));
-  }
+  NEML2AOT_INLINE Mask step(const Mask& mask) { return S::on_step(at(mask)), nonzero(answer()); }
+  NEML2AOT_INLINE V size(const Mask&) { return S::on_size(pack), answer(); }
+  NEML2AOT_INLINE Mask grows(const Mask&) { return S::on_growth(pack), nonzero(answer()); }
+  NEML2AOT_INLINE Mask is_stiff(const Mask&) { return S::on_stiffness(pack), nonzero(answer()); }
   NEML2AOT_INLINE void advance(const Mask& mask) { S::on_advance(at(mask)); }
   NEML2AOT_INLINE void finish(const Mask& mask) { S::on_finish(at(mask)); }
 
-  NEML2AOT_INLINE V bound(const Mask&) {
-    S::on_bound(pack);
-    return answer();
+  NEML2AOT_INLINE void set_share(const V& share, const V& rest, const Mask& mask) {
+    pack.w[S::share] = select(mask, share, pack.w[S::share]);
+    pack.w[S::rest] = select(mask, rest, pack.w[S::rest]);
   }
-  NEML2AOT_INLINE void cap(const V& ceiling, const Mask& mask) {
-    pack.w[S::alpha] = ceiling;
-    S::on_cap(at(mask));
-  }
-  NEML2AOT_INLINE V denoise(const Mask& mask) {
-    S::on_denoise(at(mask));
-    return answer();
-  }
-  NEML2AOT_INLINE V merit() {
-    S::on_merit(pack);
-    return answer();
-  }
-  NEML2AOT_INLINE V alignment() {
-    S::on_alignment(pack);
-    return answer();
-  }
-  NEML2AOT_INLINE void snap(double tolerance, const Mask& mask) {
-    pack.w[S::tolerance] = splat(tolerance);
-    S::on_snap(at(mask));
-  }
-  NEML2AOT_INLINE void move(const V& alpha, const Mask& mask) {
-    pack.w[S::alpha] = alpha;
-    S::on_move(at(mask));
-  }
-  NEML2AOT_INLINE void exchange(const Mask& mask) { S::on_exchange(at(mask)); }
+  NEML2AOT_INLINE void rewind(const Mask& mask) { S::on_rewind(at(mask)); }
+  NEML2AOT_INLINE void anchor(const Mask& mask) { S::on_anchor(at(mask)); }
+  NEML2AOT_INLINE void relax(const Mask&) { S::on_relax(pack); }
+  NEML2AOT_INLINE void save(const Mask& mask) { S::on_save(at(mask)); }
   NEML2AOT_INLINE void stay(const Mask& mask) { S::on_stay(at(mask)); }
+  NEML2AOT_INLINE void restore(const Mask& mask) { S::on_restore(at(mask)); }
+  NEML2AOT_INLINE void pivot(const Mask& mask) { S::on_pivot(at(mask)); }
+  NEML2AOT_INLINE void bound(const Mask&) { S::on_bound(pack); }
+  NEML2AOT_INLINE V denoise(const Mask& mask) { return S::on_denoise(at(mask)), answer(); }
+  NEML2AOT_INLINE void load_noise(const Mask& mask) { S::on_load_noise(at(mask)); }
+  NEML2AOT_INLINE void load_growth(const Mask& mask) { S::on_load_growth(at(mask)); }
+  NEML2AOT_INLINE Mask is_reversed(const Mask&) { return S::on_reversed(pack), nonzero(answer()); }
 
   NEML2AOT_INLINE void stage(const V& start, const V& end) {
     pack.w[S::start] = start;
@@ -121,22 +105,35 @@ struct System {
   NEML2AOT_INLINE void accept(const Mask& mask) { S::on_accept(at(mask)); }
   NEML2AOT_INLINE void restart(const Mask& mask) { S::on_restart(at(mask)); }
 
-  NEML2AOT_INLINE V run(const SolverOptions& options, Flag<false> /*substeps*/) {
-    return Newton<System>{*this, options, pack.healthy()}.run(pack.job->history);
+  NEML2AOT_COLD V solve_carefully(const Mask& points) {
+    return Continuation<System>{*this, pack.job->solvers[S::segment]}.solve(points);
   }
-  NEML2AOT_INLINE V run(const SolverOptions& options, Flag<true> /*substeps*/) {
-    return substep(*this, options, S::level, pack.healthy(), pack.job->history);
+
+  /// Returns each point's reason for failing, or 0.
+  NEML2AOT_INLINE V solve(const Mask& points) {
+    Newton<System> newton{*this, pack.job->solvers[S::segment]};
+    const Mask left = except(points, newton.solve(points, pack.w[S::previous], pack.job->history));
+    if (has_careful_path && any(left))
+      return solve_carefully(left);
+    return select(left, splat(NEML2AOT_TOO_MANY_ITERATIONS), splat(0));
+  }
+
+  NEML2AOT_INLINE V run(Flag<false> /*substeps*/) { return solve(pack.healthy()); }
+  NEML2AOT_INLINE V run(Flag<true> /*substeps*/) {
+    return substep(*this, S::level, pack.healthy(),
+                   [&](const Mask& points) NEML2AOT_VISITOR { return this->solve(points); });
   }
 };
 
 template <class S>
 NEML2AOT_SHARED void solve(Pack& pack) {
   System<S> system{pack};
-  const SolverOptions& options = pack.job->solvers[S::segment];
-  // `roundoff` is 64 machine epsilons, and one operation is allowed 4.
-  pack.w[S::epsilon] = splat(options.roundoff / 16);
-  pack.w[S::tiny] = splat(sizeof(Real) == 4 ? FLT_MIN : DBL_MIN);
-  const V reason = system.run(options, Flag<(S::level > 0)>());
+  constexpr bool is_single = sizeof(Real) == 4;
+  pack.w[S::epsilon] = splat(is_single ? FLT_EPSILON : DBL_EPSILON);
+  pack.w[S::tiny] = splat(is_single ? FLT_MIN : DBL_MIN);
+  pack.w[S::share] = splat(1);
+  pack.w[S::rest] = splat(0);
+  const V reason = system.run(Flag<(S::level > 0)>());
   pack.fail(nonzero(reason), reason + splat(256 * S::segment));
   system.at(pack.healthy());
 }

@@ -1,0 +1,161 @@
+// The careful path, for the points that plain Newton hands on. docs/solver.md explains it.
+#pragma once
+
+#include "neml2aot/detail/newton.h"
+
+namespace neml2aot::detail {
+
+/// Follows the root of  r(u; share) = (1 - share) r(old state; 0)  from share = 0 to 1. The share
+/// scales the time step. Beyond what `Newton` asks, a system offers
+///   set_share(share, 1 - share)
+///   rewind, anchor    u = the old state; notes its residual, as the right-hand side above
+///   relax             subtracts that right-hand side from r
+///   stay, save        root = u; keeps the branches
+///   restore           goes back to that root, which starts as the guess, and to those branches
+///   pivot             finds du by pivoted LU, where the elimination is in doubt
+///   bound             bounds the round-off of each residual
+///   denoise           sets to zero each residual within its bound; gives the sum of the others
+///   load_noise        r = those bounds, in the stiff rows alone
+///   load_growth       r = -1, in the rows that grow alone
+///   is_reversed       where du <= 0 in such a row
+template <class System, class V = typename System::Value, class Mask = typename System::Mask>
+struct Continuation {
+  /// Newton's method doubles the digits at each step, so a stage that needs more is too long.
+  static constexpr int stage_iterations = 8;
+
+  System& system;
+  const SolverOptions& o;
+  Newton<System> newton{system, o};
+  // The steps that each point has taken.
+  V spent = all(0);
+
+  NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
+
+  /// Returns each point's reason for failing, or 0.
+  NEML2AOT_INLINE V solve(const Mask& points) {
+    // Many points need no more than a pivot, or a look at their round-off.
+    const bool has_room = o.max_iterations > stage_iterations;
+    Mask solved = correct(points, points, has_room ? stage_iterations : 0);
+    V reason = select(points, all(NEML2AOT_TOO_MANY_ITERATIONS), all(0));
+    Mask active = except(points, solved);
+    if (any(active)) {
+      system.set_share(all(0), all(1), active);
+      system.restore(active);
+      system.residual(active);
+      system.rewind(active);
+      system.residual(active);
+      const Mask broken = except(active, is_finite(system.norm()));
+      reason = select(broken, all(NEML2AOT_RESIDUAL_NOT_FINITE), reason);
+      if (has_room)
+        solved = either(solved, follow(except(active, broken)));
+    }
+    system.set_share(all(1), all(0), points);
+    reason = select(solved, all(0), reason);
+    return select(are_lost_in_roundoff(solved), all(NEML2AOT_FALSE_ROOT), reason);
+  }
+
+  /// The parameter is odds = share / (1 - share), which resolves both ends: a steep law may need a
+  /// share of 1e-40. A stage multiplies it by a stride, which a success squares.
+  NEML2AOT_INLINE Mask follow(Mask active) {
+    const V zero = all(0), one = all(1), budget = all(double(o.max_iterations) * o.max_iterations);
+    const V rough = all(std::sqrt(newton.tolerance()));
+    system.anchor(active);
+    system.stay(active);
+    Mask solved = except(active, active);
+    V odds = zero, stride = all(2);
+    while (any(active)) {
+      const Mask is_first = equal(odds, zero);
+      const V tried = select(is_first, all(2) / stride, odds * stride);
+      const Mask is_whole = less(one + odds, rough * tried);
+      const V rest = select(is_whole, zero, one / (one + tried));
+      system.set_share(select(is_whole, one, tried * rest), rest, active);
+      system.restore(active);
+      const Mask reached = correct(active, is_whole, stage_iterations);
+      system.save(reached);
+      solved = either(solved, both(reached, is_whole));
+      odds = select(reached, tried, odds);
+      stride = select(is_first, select(reached, all(2), stride * stride),
+                      select(reached, stride * stride, sqrt(stride)));
+      const Mask can_go_on = both(is_finite(stride), less(one + all(newton.noise()), stride));
+      active = both(except(active, solved), both(can_go_on, less(spent, budget)));
+    }
+    return solved;
+  }
+
+  /// Newton's method on one stage. Only the whole step needs all its digits.
+  NEML2AOT_INLINE Mask correct(Mask active, const Mask& is_whole, int most) {
+    Mask solved = except(active, active);
+    V previous = all(0);
+    for (int iteration = 0; iteration <= most && any(active); ++iteration) {
+      spent = select(active, spent + all(1), spent);
+      evaluate(active);
+      const Mask switched = system.switch_branch(active);
+      if (any(switched))
+        evaluate(switched);
+      const V raw = step(active);
+      active = except(active, are_past_a_fold(active));
+      V size = raw;
+      Mask exact = except(active, active);
+      // A step that does not contract may be all round-off.
+      const Mask stalls = except(active, newton.contracts(raw, previous));
+      if (any(stalls)) {
+        system.bound(stalls);
+        exact = both(stalls, equal(system.denoise(stalls), all(0)));
+        size = select(exact, all(0), step(active));
+      }
+      const Mask is_rough = newton.has_converged(size, previous, std::sqrt(newton.tolerance()));
+      const Mask is_fine = newton.has_converged(size, previous, newton.tolerance());
+      const Mask done = except(both(active, either(is_fine, except(is_rough, is_whole))), switched);
+      // With no residual left u is the root, although its Jacobian may be singular.
+      system.finish(except(done, exact));
+      system.stay(both(done, exact));
+      solved = either(solved, done);
+      active = both(except(active, done), is_finite(size));
+      system.advance(except(active, exact));
+      previous = raw;
+    }
+    return solved;
+  }
+
+  /// The inverse Jacobian starts with 1 on the diagonal of each time-integrated scalar. Where that
+  /// has changed sign, the iterate is on a branch that shorter steps do not lead to.
+  NEML2AOT_INLINE Mask are_past_a_fold(const Mask& active) {
+    const Mask suspects = both(active, system.grows(active));
+    if (!any(suspects))
+      return suspects;
+    system.load_growth(suspects);
+    solve_linear(suspects);
+    const Mask reversed = both(suspects, system.is_reversed(suspects));
+    evaluate(suspects);
+    solve_linear(suspects);
+    return reversed;
+  }
+
+  /// A stiff equation can round away the 1 of its time step. Then the round-off, through the
+  /// inverse Jacobian, must leave half of the tolerance's digits.
+  NEML2AOT_INLINE Mask are_lost_in_roundoff(const Mask& solved) {
+    const Mask stiff = both(solved, system.is_stiff(solved));
+    if (!any(stiff))
+      return stiff;
+    system.bound(stiff);
+    system.load_noise(stiff);
+    return except(stiff, newton.is_within(step(stiff), std::sqrt(newton.tolerance())));
+  }
+
+  NEML2AOT_INLINE void evaluate(const Mask& points) {
+    system.residual(points);
+    system.relax(points);
+  }
+
+  NEML2AOT_INLINE void solve_linear(const Mask& points) {
+    system.step(points);
+    system.pivot(points);
+  }
+
+  NEML2AOT_INLINE V step(const Mask& points) {
+    solve_linear(points);
+    return system.size(points);
+  }
+};
+
+} // namespace neml2aot::detail
