@@ -129,6 +129,8 @@ class _Solver:
                 self.options.watch([x.nan_to_num(0) for x in norms], active)
             peaks, du = torch.maximum(peaks, self.equations.columns.totals(u)), -inverse(r)
             size = raw = self.size(du, u, peaks)
+            # A root may have a singular Jacobian.
+            found = _where(raw.isnan(), u, u + du)
             # Where nothing improves any more, a residual within its round-off counts as zero.
             stalls = active & ~(raw <= previous / 2) & ~(raw <= self.roundoff)
             stalls &= ~(norm < before / 2) | raw.isnan()
@@ -139,7 +141,7 @@ class _Solver:
             active = active & size.isfinite() & ~self.is_past_a_fold(inverse, u)
             is_small = (size <= torch.minimum(limit, previous / 2)) | (size <= self.roundoff)
             done = active & is_small & (binds == old_binds).all(-1)
-            root, solved, active = _where(done, u + du, root), solved | done, active & ~done
+            root, solved, active = _where(done, found, root), solved | done, active & ~done
             if not active.any():
                 break
             u, previous, before = _where(active, u + du, u), raw, norm

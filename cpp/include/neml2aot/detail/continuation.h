@@ -94,27 +94,33 @@ struct Continuation {
         evaluate(switched);
       const V raw = step(active);
       active = except(active, are_past_a_fold(active));
-      V size = raw;
-      Mask exact = except(active, active);
       // A step that does not contract may be all round-off.
       const Mask stalls = except(active, newton.contracts(raw, previous));
-      if (any(stalls)) {
-        system.bound(stalls);
-        exact = both(stalls, equal(system.denoise(stalls), all(0)));
-        size = select(exact, all(0), step(active));
-      }
+      const V size = any(stalls) ? V(select(stalls, denoised_step(stalls), raw)) : raw;
       const Mask is_rough = newton.has_converged(size, previous, std::sqrt(newton.tolerance()));
       const Mask is_fine = newton.has_converged(size, previous, newton.tolerance());
       const Mask done = except(both(active, either(is_fine, except(is_rough, is_whole))), switched);
-      // With no residual left u is the root, although its Jacobian may be singular.
-      system.finish(except(done, exact));
-      system.stay(both(done, exact));
+      // A bound on round-off is a worst case, so the last step is from the residual as it is.
+      // There is none at a root whose Jacobian is singular.
+      if (any(both(stalls, done))) {
+        evaluate(both(stalls, done));
+        solve_linear(both(stalls, done));
+      }
+      system.finish(both(done, is_finite(raw)));
+      system.stay(except(done, is_finite(raw)));
       solved = either(solved, done);
       active = both(except(active, done), is_finite(size));
-      system.advance(except(active, exact));
+      system.advance(active);
       previous = raw;
     }
     return solved;
+  }
+
+  /// The size of the step from the residuals that are above their round-off.
+  NEML2AOT_INLINE V denoised_step(const Mask& points) {
+    system.bound(points);
+    const Mask is_zero = equal(system.denoise(points), all(0));
+    return select(is_zero, all(0), step(points));
   }
 
   /// The inverse Jacobian starts with 1 on the diagonal of each time-integrated scalar. Where that
