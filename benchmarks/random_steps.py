@@ -16,7 +16,9 @@ import numpy as np
 
 import neml2aot
 
-CONSTANTS = "E nu yield_stress voce.Q voce.b X1.C X1.gamma X1.M X1.m X2.C X2.gamma law.K law.n law.A"
+CONSTANTS = (
+    "E nu yield_stress voce.Q voce.b X1.C X1.gamma X1.M X1.m X2.C X2.gamma law.K law.n law.A"
+)
 STATE = ("equivalent_plastic_strain", "plastic_strain", "X1_strain", "X2_strain")
 PARTS = {
     "hardening": "yield_stress = 1 [voce] Q = 1 b = 1 []",
@@ -125,7 +127,9 @@ class Family:
         by_point |= {23: props, 27: pnewdt}
         shared = {18: np.full(80, 32, np.uint8)} | dict.fromkeys([26, 29, 30], np.eye(3))
         integers = {19: 3, 20: 3, 21: 6, 22: statev.shape[1], 24: props.shape[1]}
-        shared |= {k: np.int32([x]) for k, x in (dict.fromkeys(range(31, 37), 1) | integers).items()}
+        shared |= {
+            k: np.int32([x]) for k, x in (dict.fromkeys(range(31, 37), 1) | integers).items()
+        }
         arguments = [(by_point | shared).get(k, np.zeros(36)) for k in range(37)]
         arguments = list(map(np.ascontiguousarray, arguments))
         strides = np.int64([x[0].nbytes * (k in by_point) for k, x in enumerate(arguments)])

@@ -4,31 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from neml2aot.kernel.return_map import Guess
 from neml2aot.kernel.scalar.differentiate import push_forward
-from neml2aot.kernel.scalar.eliminate import Factors
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.identities import Identities
 
 # Newton steps on the excess, at each balance in turn. From within a factor of two, the first
 # three reach round-off for all but the mildest flow.
 _SCALAR_STEPS = (3, 2, 1)
-# Bisection in the logarithm, which finds the excess to 1 % down to 2^-16 of the trial's.
-_SHARES = [2 ** (-8 / 2**i) for i in range(10)]
+# Bisection in the logarithm, which finds the excess to 1 % down to 2^-32 of the trial's.
+_SHARES = [2 ** (-16 / 2**i) for i in range(11)]
 
 
 class Bracket:
     """The node max(excess, 0), and the `rate` through which alone it reaches the residuals."""
 
-    def __init__(self, g: Graph, node: int, residuals: list[int], varying: set[int]) -> None:
+    def __init__(
+        self, g: Graph, node: int, residuals: list[int], varying: set[int], share: int
+    ) -> None:
         self.g, self.node, self.excess = g, node, max(g.nodes[node].args)
         self.residuals = residuals
-        # The excess that the last balance left.
-        self._left = ZERO
         chain = {node}
         for user in sorted(varying):
             sources = [arg for arg in g.nodes[user].args if arg in varying]
-            if sources and chain.issuperset(sources):
+            # The share of the step is no part of a rate.
+            if sources and chain.issuperset(sources) and share not in g.reachable([user], chain):
                 chain.add(user)
         self.rate = next(
             x
@@ -77,59 +76,22 @@ class Bracket:
     def _rate_at(self, excess: int, rate: int) -> int:
         return self.g.substituted([rate], {self.node: excess})[0]
 
-    def flowed(
-        self, u: list[int], trial: list[int], factors: Factors, tensors: Sequence[slice]
-    ) -> Guess:
-        """The trial, moved by the flow that balances it to first order."""
-        g, slopes = self.g, push_forward(self.g, self.residuals, {self.rate: ONE})
-
-        def along_flow_at(state: list[int]) -> tuple[list[int], int]:
-            at_state = {self.rate: ZERO} | dict(zip(u, state, strict=True))
-            pushes = g.substituted(slopes, at_state)
-            moves = factors.solve(pushes)
-            spare = g.stand_ins(len(u))
-            change = push_forward(g, [self.excess], dict(zip(u, spare, strict=True)))
-            along = dict(zip([*u, *spare], [*trial, *moves], strict=True))
-            excess, fall = g.substituted([self.excess, *change], along)
-            rate = self.balance(excess, g("neg", fall), 0)
-            return [g.dot((ONE, rate), pair) for pair in zip(trial, moves, strict=True)], rate
-
-        guess, rate = along_flow_at(trial)
-        # Flow that acts on a tensor itself, as recall does on a back stress, also turns its own
-        # direction. Halfway there, the direction is nearly that of the root.
-        inside = {node for node in g.reachable([self.excess]) if g.nodes[node].args}
-        direct = set(g.reachable(slopes, inside))
-        recalled = [x for x in tensors if len(u[x]) > 1 and direct.issuperset(u[x])]
-        if not recalled:
-            return Guess(guess, rate, ONE)
-        half = g.const(0.5)
-        better, _ = along_flow_at(
-            [g("mul", half, g("add", *x)) for x in zip(trial, guess, strict=True)]
-        )
-
-        def distance(other: list[int], part: slice) -> int:
-            return g.total(
-                g("abs", g("sub", *x)) for x in zip(better[part], other[part], strict=True)
-            )
-
-        # If the two disagree, the step is so long that the tensor saturates, and both are far off.
-        tests = (g("le", distance(guess, x), g("mul", half, distance(trial, x))) for x in recalled)
-        return Guess(better, rate, g.total(tests, "and"))
-
-    def balance(self, excess: int, stiffness: int, count: int) -> int:
-        """The rate at the excess x that it leaves: x + stiffness rate(x) = excess.
-        After `count` earlier balances, it starts from the last."""
-        g, x = self.g, self._left
+    def balance(self, excess: int, stiffness: int, count: int, x: int) -> tuple[int, int]:
+        """The rate, and the overstress x with x + stiffness rate(x) = excess.
+        After `count` earlier balances, it starts from the last x."""
+        g = self.g
         # Where flow adds to the excess, there may be several roots, and Newton is left to choose.
         flows = g("and", g("lt", ZERO, excess), g("lt", ZERO, stiffness))
         slope = push_forward(g, [self.rate], {self.node: ONE})[0]
-        excess, stiffness = (g("select", flows, value, ONE) for value in (excess, stiffness))
+        at_rest = g("minimum", excess, ZERO)
+        excess, stiffness, x = (g("select", flows, value, ONE) for value in (excess, stiffness, x))
         if self._is_quadratic and count < 2:
             # The root of a quadratic, in the form that does not cancel.
             half, load = g.const(0.5), g("mul", stiffness, self._rate_at(ONE, self.rate))
             root = g("sqrt", g("add", g.const(0.25), g("mul", load, excess)))
-            self._left = g("div", excess, g("add", half, root))
-            return g("select", flows, self._rate_at(self._left, self.rate), ZERO)
+            x = g("div", excess, g("add", half, root))
+            rate = self._rate_at(x, self.rate)
+            return g("select", flows, rate, ZERO), g("select", flows, x, at_rest)
         if not count and self.is_exponential:
             x = excess
             for share in _SHARES:
@@ -145,5 +107,4 @@ class Bracket:
             surplus = g("add", g("sub", x, excess), g("mul", stiffness, rate))
             step = g("div", surplus, g("add", ONE, g("mul", stiffness, steepness)))
             x, rate = g("sub", x, step), g("sub", rate, g("mul", steepness, step))
-        self._left = x
-        return g("select", flows, rate, ZERO)
+        return g("select", flows, rate, ZERO), g("select", flows, x, at_rest)

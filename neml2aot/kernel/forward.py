@@ -5,11 +5,22 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from neml2aot.kernel.ir import Body, Buffer, Choice, For, Mode, Repeat, Root, Solve, Statement
+from neml2aot.kernel.ir import (
+    Body,
+    Buffer,
+    Choice,
+    For,
+    Mode,
+    Repeat,
+    Root,
+    Slopes,
+    Solve,
+    Statement,
+)
 from neml2aot.kernel.linear import Jacobian
 from neml2aot.kernel.lower import Primal
 from neml2aot.kernel.scalar.differentiate import push_forward
-from neml2aot.kernel.scalar.graph import ONE
+from neml2aot.kernel.scalar.graph import ONE, Graph
 from neml2aot.kernel.workspace import compute
 from neml2aot.program import Pair, Port
 
@@ -19,6 +30,12 @@ def jacobian_of(primal: Primal, solve: Solve | Root, mode: str) -> Jacobian:
         return Jacobian(primal.space, solve.equations, None, f"{mode}_root")
     name = f"{mode}_segment{solve.segment}"
     return Jacobian(primal.space, solve.equations, solve.controls["mask"], name)
+
+
+def _of_cells(g: Graph, slopes: Slopes, tangents: dict[int, int]) -> dict[int, int]:
+    return dict(
+        zip(map(g.load, slopes.cells), push_forward(g, slopes.nodes, tangents), strict=True)
+    )
 
 
 def _each_way(primal: Primal, name: str, extend: Callable[[Body, str], Body]) -> Body:
@@ -44,6 +61,9 @@ def unrolled_jacobian(primal: Primal) -> Mode:
         tangents, body = {node: {node: ONE} for node in seeded}, list[Statement]()
         for statement in statements:
             body.append(statement)
+            if isinstance(statement, Slopes):
+                for seeds in tangents.values():
+                    seeds |= _of_cells(g, statement, seeds)
             if not isinstance(statement, Solve | Root):
                 continue
             equations = statement.equations
@@ -90,6 +110,8 @@ class Tangents:
             # With nowhere to carry all the directions, each takes the substeps again.
             self._each = self.body
         for statement in statements:
+            if isinstance(statement, Slopes):
+                self.tangents |= _of_cells(primal.g, statement, self.tangents)
             if not isinstance(statement, Solve | Root) or not self._varies(statement):
                 self.body.append(statement)
             elif isinstance(statement, Solve) and statement.level:

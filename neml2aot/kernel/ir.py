@@ -188,6 +188,14 @@ class Root(Statement):
 
 
 @dataclass(frozen=True)
+class Slopes(Statement):
+    """Does nothing, but tells the derivative transforms that these cells vary as these nodes do."""
+
+    cells: tuple[int, ...]
+    nodes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Solve(Statement):
     """Newton's method, which runs the bodies in `roles` and talks to them by `controls`.
 

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from neml2aot.kernel.ir import Body, Buffer, Choice, Equations, For, If, Root, Solve, Statement
-from neml2aot.kernel.newton import Roles, Switch, unknowns_of
+from neml2aot.kernel.ir import Body, Buffer, Choice, Equations, For, If, Root, Statement
+from neml2aot.kernel.newton import Switch, System, unknowns_of
 from neml2aot.kernel.scalar.eliminate import Factors, cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.scalar.schur import schur_factors
 from neml2aot.kernel.scalar.sites import SiteUnroller, at_every_site, one_site
 from neml2aot.kernel.scalar.unroll import Unroller
-from neml2aot.kernel.shortcut import Shortcut, find_shortcut
+from neml2aot.kernel.shortcut import find_shortcut
+from neml2aot.kernel.solve import SolveBuilder
 from neml2aot.kernel.workspace import Workspace, compute
 from neml2aot.program import SHARE, Forward, Implicit, Piece, PointGraph, Port, Program
 
@@ -122,55 +123,34 @@ class Primal:
         self._bind(slots, carried)
 
     def _solve(self, index: int, segment: Implicit) -> None:
-        space, name, substeps = self.space, f"segment{index}", segment.substeps
+        space, substeps = self.space, segment.substeps
         unknowns, guess = segment.unknowns, self.nodes(*segment.guesses)
         u = self._vector("iterate", unknowns)
         root = result = space.like("root", u)
-        first_carry, span = [], range(0)
+        first_carry, span, (share,) = [], range(0), space.new("share")
         if substeps:
             first_carry = self.nodes(*substeps.first_carry)
             span, result = space.new("span", 2), space.like("carry", u)
             self._bind([substeps.span], span)
             self._bind_flat(substeps.carry, unknowns, space.loads(result))
         self._bind(unknowns, u)
-        self._bind([SHARE] if SHARE in segment.givens else [], share := space.new("share"))
+        if SHARE in segment.givens:
+            self._bind([SHARE], [share])
         residuals, switches = self._residuals(segment, u)
         factors = self._factors(residuals, space.loads(u))
         equations = Equations(residuals, u, factors, result, first_carry)
-        sizes = (self._tensor_sizes([slot]) for slot in unknowns)
-        variables = unknowns_of(sizes, segment.integrated)
-        roles = Roles(space, name, equations, root, share[0], variables, switches)
-        branches, previous = roles.branches, [roles.controls["previous"]]
-        fresh = [(x, [ZERO] * len(x)) for x in (roles.peaks, previous, branches)]
+        variables = unknowns_of((self._tensor_sizes([x]) for x in unknowns), segment.integrated)
+        system = System(equations, root, share, variables, switches)
+        builder = SolveBuilder(space, index, self._factors)
         if substeps:
-            roles.controls |= {"start": span[0], "end": span[1]}
-            roles.add("stage", (root, space.loads(u)), *fresh)
-            self.body.append(compute(f"{name}_start", (u, guess), (result, first_carry)))
-        elif self._may_branch(index) and (
-            cut := find_shortcut(self.g, equations, share[0], switches, variables)
-        ):
-            self.body.append(compute(f"{name}_start", (u, guess)))
-            self._branch(name, cut)
-            better = (u, cut.start.state), (previous, [cut.start.previous]), fresh[0]
-            bound = branches, [cut.start.branch] * len(branches)
-            self.body.append(compute(f"{name}_guess", *better, (root, space.loads(u)), bound))
+            self.body += builder.substepped(system, guess, span, substeps.level)
+        elif self._may_branch(index) and (cut := find_shortcut(self.g, system, segment.lifted)):
+            holds = space.new("holds")
+            self.body += builder.trial(cut, guess, holds)
+            self._quick = len(self.body), holds[0], (Root(cut.equations),)
+            self.body += builder.after_trial(system, cut.start, guess)
         else:
-            self.body.append(compute(f"{name}_start", (u, guess), (root, guess), *fresh))
-        roles.build()
-        if substeps:
-            roles.add("accept", space.blend(roles.mask, space.loads(root), result))
-            roles.add("restart", space.blend(roles.mask, space.loads(result), u))
-        solve = Solve(
-            segment=index,
-            level=substeps.level if substeps else 0,
-            controls=roles.controls,
-            roles=roles.bodies,
-            settled=(*u, *branches, *share),
-            staged=(*span, *result) if substeps else (),
-            partial=roles.partial,
-            equations=equations,
-        )
-        self.body.append(solve)
+            self.body += builder.plain(system, guess)
         self._bind(unknowns, result)
 
     def _factors(self, residuals: Sequence[int], u: Sequence[int]) -> Factors:
@@ -179,18 +159,6 @@ class Primal:
         sources = self.program.sources(self.program.input_pairs)
         solves = 1 + self.program.size(*(port.slot for port in sources)) // _ITERATIONS
         return cheapest(factorisations(self.g, residuals, u, self.orders), residuals, solves)
-
-    def _branch(self, name: str, cut: Shortcut) -> None:
-        g, holds, result = self.g, self.space.new("holds"), cut.equations.result
-        trial = compute(f"{name}_trial", (holds, [g.as_number(cut.holds)]), (result, cut.trial))
-        if cut.start.may_hold == ONE:
-            self.body.append(trial)
-        else:
-            gate = self.space.new("gate")
-            unknown = (holds, [ZERO]), (result, [ZERO] * len(result))
-            test = compute(f"{name}_gate", (gate, [g.as_number(cut.start.may_hold)]), *unknown)
-            self.body += [test, If(gate[0], (trial,), is_rare=False)]
-        self._quick = len(self.body), holds[0], (Root(cut.equations),)
 
     def _may_branch(self, index: int) -> bool:
         """All that follows the branch is built twice, so that must be straight-line code."""

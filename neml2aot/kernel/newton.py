@@ -30,11 +30,12 @@ class Switch:
 @dataclass(frozen=True)
 class Unknown:
     """A variable: its rows, and those of each of its tensors. `is_integrated` if its residual is
-    u - u~1 - dt rate."""
+    u - u~1 - dt rate. A norm only follows the other unknowns, so it cannot run away."""
 
     rows: range
     tensors: Sequence[range]
     is_integrated: bool = False
+    is_norm: bool = False
 
 
 def unknowns_of(sizes: Iterable[Sequence[int]], integrated: Iterable[bool]) -> list[Unknown]:
@@ -47,34 +48,46 @@ def unknowns_of(sizes: Iterable[Sequence[int]], integrated: Iterable[bool]) -> l
     return found
 
 
-class Roles:
-    """`root` starts as the guess. The residuals read the share of the step from the cell `share`."""
+@dataclass(frozen=True)
+class System:
+    """The cells `root` start as the guess. The residuals read the share of the step from the cell
+    `share`. Continuation starts from the nodes `old`, if the guess does not lead to the old state."""
 
-    def __init__(
-        self,
-        space: Workspace,
-        name: str,
-        equations: Equations,
-        root: Sequence[int],
-        share: int,
-        unknowns: Sequence[Unknown],
-        switches: Sequence[Switch],
-    ) -> None:
-        self.space, self.g, self.name, self.equations = space, space.g, name, equations
-        self.u, self.root, self.unknowns, self.switches = equations.iterate, root, unknowns, switches
-        self.controls = {key: space.new(key)[0] for key in _CONTROLS} | {"share": share}
-        self.mask, self.branches = self.controls["mask"], [x.branch for x in switches]
+    equations: Equations
+    root: Sequence[int]
+    share: int
+    unknowns: Sequence[Unknown]
+    switches: Sequence[Switch]
+    old: Sequence[int] = ()
+
+
+class Roles:
+    def __init__(self, space: Workspace, name: str, system: System) -> None:
+        self.space, self.g, self.name, self.system = space, space.g, name, system
+        self.equations, self.u, self.root = system.equations, system.equations.iterate, system.root
+        self.unknowns, self.switches = system.unknowns, system.switches
+        self.controls = {key: space.new(key)[0] for key in _CONTROLS} | {"share": system.share}
+        self.mask, self.branches = self.controls["mask"], [x.branch for x in self.switches]
         self.r, self.offsets = space.like("r", self.u), space.like("offset", self.u)
         # The largest size that each variable has had in this solve.
-        self.peaks = space.new("peak", len(unknowns))
+        self.peaks = space.new("peak", len(self.unknowns))
         self._saved_branches = space.like("saved", self.branches)
         self.partial = (*self.offsets, *self._saved_branches)
         self.bodies: dict[str, Body] = {}
+        self._build()
+
+    def fresh(self, branch: int = ZERO, previous: int = ZERO) -> list[Stores]:
+        """What goes with a guess. `previous` is the size of the step that led to it."""
+        return [
+            (self.peaks, [ZERO] * len(self.peaks)),
+            (self.branches, [branch] * len(self.branches)),
+            ([self.controls["previous"]], [previous]),
+        ]
 
     def add(self, role: str, *stores: Stores) -> None:
         self.bodies[role] = (compute(f"{self.name}_{role}", *stores),)
 
-    def build(self) -> None:
+    def _build(self) -> None:
         g, space = self.g, self.space
         self.add("residual", (self.r, self.equations.residuals))
         self._switch()
@@ -152,7 +165,14 @@ class Roles:
         self.add("switch", (self.branches, branches), self._count(flips))
 
     def _size(self, u: list[int], du: list[int]) -> None:
-        g, epsilon, squares, firsts, peaks, runaways = self.g, self._control("epsilon"), [], [], [], []
+        g, epsilon, squares, firsts, peaks, runaways = (
+            self.g,
+            self._control("epsilon"),
+            [],
+            [],
+            [],
+            [],
+        )
         for unknown, peak in zip(self.unknowns, self.space.loads(self.peaks), strict=True):
             own = [self.u[rows[0]] for rows in unknown.tensors]
             sizes, steps = ([self._length(x, rows) for rows in unknown.tensors] for x in (u, du))
@@ -164,7 +184,7 @@ class Roles:
                 ratio = g("div", step, g.total([length, floor, step]))
                 squares.append(g("mul", ratio, ratio))
             is_large = g("lt", peak, g("mul", self._half_digits(), self._sum(steps, own)))
-            runaways.append(g("and", is_large, g("lt", ZERO, peak)))
+            runaways.append(ZERO if unknown.is_norm else g("and", is_large, g("lt", ZERO, peak)))
             firsts += own
             peaks.append(peak)
         size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, firsts))
@@ -172,7 +192,7 @@ class Roles:
 
     def _continuation(self, u: list[int], r: list[int]) -> None:
         g, space, mask, saved = self.g, self.space, self.mask, self._saved_branches
-        old, offsets = list(u), list(r)
+        old, offsets = list(self.system.old or u), list(r)
         relaxed = [g("sub", x, self._offset(row)) for row, x in enumerate(r)]
         # With no share of the step, such a residual is u - u~1.
         for row in (i for x in self.unknowns if x.is_integrated for i in x.rows):
@@ -226,6 +246,10 @@ class Roles:
                 is_stiff = g("lt", ONE, g("mul", self._half_digits(), slope))
                 stiff[rows[0]] = ZERO if slope in g.constants else is_stiff
                 loads |= {i: g("select", stiff[rows[0]], noise[i], ZERO) for i in rows}
+        # The pivots tell the same at no cost, since their product is the determinant.
+        if stiff and (pivots := self.equations.factors.pivots):
+            sizes = g.total(g("abs", x) for x in pivots)
+            stiff = {0: g("lt", ONE, g("mul", self._half_digits(), sizes))}
         self.add("stiffness", self._count(stiff))
         self.add("bound", (cells, self._noise(self.equations.residuals)))
         self.add("load_noise", self._load(loads))

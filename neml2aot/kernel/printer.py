@@ -19,6 +19,7 @@ from neml2aot.kernel.ir import (
     Kernel,
     Mode,
     Root,
+    Slopes,
     Solve,
     Statement,
 )
@@ -171,8 +172,12 @@ class _Printer:
                 return [f"solve<{self._system(statement)}>(pack);"]
             case Root():
                 return ["// The trial is the root."]
+            case Slopes():
+                return ["// The scalars of the return map give the unknowns."]
             case If(condition, _, is_careful):
-                test = "has_careful_path && " * is_careful + f"any(nonzero({self._cell(condition)}))"
+                test = (
+                    "has_careful_path && " * is_careful + f"any(nonzero({self._cell(condition)}))"
+                )
                 return [f"if ({test}) {{", "}"]
             case Choice(condition):
                 return [f"if (pack.is_quick(nonzero({self._cell(condition)}))) {{", "} else {", "}"]

@@ -1,56 +1,71 @@
-"""Finds the radial return in a system, as a guess that Newton then only has to confirm.
+"""Finds the radial return in a system, as an expert does by hand.
 
-Given the flow rate and the equivalent stress, the equations of most plastic laws are linear in
-the unknowns. That leaves two scalar equations, whatever the number of back stresses.
+Given the flow rate, the equivalent stress and any other norm, the equations of most plastic laws
+are linear in the unknowns. That leaves a few scalar equations, whatever the number of tensors.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from neml2aot.kernel.scalar.differentiate import pull_back, push_forward
-from neml2aot.kernel.scalar.eliminate import delayed_factors
+from neml2aot.kernel.scalar.eliminate import linear_root
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.identities import Identities, without_repeats
 
-# Newton steps on the two scalars. Each squares the error, and the first leaves about a percent.
+# Newton steps on the rate. Each squares the error, and the first leaves about a percent.
 _STEPS = 3
-# A last step that changes the rate by more than this has not converged.
-_SETTLED = 0.1
 
-# The rate that balances an excess which falls with a stiffness, as of a step with this number.
-Balance = Callable[[int, int, int], int]
+# From an excess that falls with a stiffness: the rate that balances it, and the unknown that drives
+# that rate. It also takes the number of the step, and the drive of the one before.
+Balance = Callable[[int, int, int, int], tuple[int, int]]
 
 
 class Flow(NamedTuple):
-    """`excess` drives the `rate`, through which alone it reaches the `residuals` of `u`."""
+    """`excess` drives the `rate`, through which alone it reaches the `residuals` of `u`. Those read
+    the node `share`, which is 1 but in a continuation."""
 
     residuals: Sequence[int]
     u: Sequence[int]
     rate: int
     excess: int
+    share: int
 
 
 class Guess(NamedTuple):
-    """The unknowns after a flow at this rate, where the mask `is_trusted`."""
+    """The unknowns after a flow with this drive, and the scalars of the return map that found them."""
 
     state: Sequence[int]
-    rate: int
-    is_trusted: int
+    drive: int
+    norms: Sequence[int] = ()
 
 
 class ReturnMap:
-    """Nodes of three kinds of stand-in: the rate, the root in the excess, and a state at which
-    any other coefficient, such as that of static recovery, lags behind."""
+    """The `state`, the `excess` and the `squares` of the norms, as nodes of stand-ins: the `rate`,
+    and the `norms`. The first norm is the root in the excess, and the others are left squared.
+
+    It `is_exact` if these are all the stand-ins. If not, some coefficient lags behind the state,
+    and the map is only a guess.
+    """
 
     def __init__(self, g: Graph, flow: Flow, root: int, coefficients: Sequence[int]) -> None:
-        self.g, u = g, flow.u
-        self.rate, self.norm, *self.lagged = g.stand_ins(2 + len(u))
-        known = {flow.rate: self.rate, root: self.norm}
-        frozen = g.substituted(coefficients, known | dict(zip(u, self.lagged, strict=True)))
+        self.g, self.flow, u = g, flow, flow.u
+        squares = _other_squares(g, coefficients, root, flow)
+        (self.rate,), self.norms = g.stand_ins(1), g.stand_ins(1 + len(squares))
+        self._lagged = g.stand_ins(len(u))
+        known = dict(zip([flow.rate, root, *squares], [self.rate, *self.norms], strict=True))
+        frozen = g.substituted(coefficients, known | dict(zip(u, self._lagged, strict=True)))
         linear = g.substituted(flow.residuals, dict(zip(coefficients, frozen, strict=True)))
+        self.is_exact = set(self._lagged).isdisjoint(g.reachable(linear))
+        # An unknown that is not linear in its own equation keeps its value.
+        for i, lagged in enumerate(self._lagged):
+            if not self.is_exact and lagged in g.reachable([linear[i]]):
+                linear[i] = g("sub", u[i], lagged)
         # The tensor under the root is solved for first, as most steps need nothing else. The traces
         # that go into it come before even that, or they would couple the components.
         tensor = _tensor_under(g, root, flow)
@@ -60,25 +75,28 @@ class ReturnMap:
         self.is_sound, self.is_radial = True, last is None
         system = [*linear, *(g("sub", *x) for x in zip(copies, tensor, strict=True))], [*u, *copies]
         values = self._root(*system) if last is None else self._root_with(*system, last)
-        state = values[: len(u)]
         at_state = dict(zip([*u, *tensor], values, strict=True)) | {flow.rate: self.rate}
-        (self.square,) = g.substituted(g.nodes[root].args, at_state)
-        (excess,) = g.substituted([flow.excess], at_state | {root: self.norm})
-        self.square, self.excess, *self.state = without_repeats(g, [self.square, excess, *state])
-        self._start = dict(zip(self.lagged, u, strict=True)) | {self.rate: ZERO, self.norm: root}
-        self._start[self.norm] = g("sqrt", *g.substituted([self.square], self._start))
-        # With no flow.
-        self.trial_excess, *self.trial = g.substituted([self.excess, *self.state], self._start)
+        squares = g.substituted([*g.nodes[root].args, *squares], at_state)
+        (excess,) = g.substituted([flow.excess], at_state | known)
+        self.excess, *found = without_repeats(g, [excess, *squares, *values[: len(u)]])
+        self.squares, self.state = found[: len(squares)], found[len(squares) :]
+        self.is_exact = self.is_exact and self._keeps_its_digits()
+        # With no flow. Only the other norms act on the state then, and they are those of `u`.
+        self._start = dict(zip(self._lagged, u, strict=True)) | {self.rate: ZERO}
+        self._start |= {new: old for old, new in known.items() if new != self.rate}
+        (self.trial_excess,) = g.substituted([self.excess], self.at_rest(ONE))
 
     def _root(self, linear: Sequence[int], u: Sequence[int]) -> list[int]:
-        g, factors = self.g, delayed_factors(self.g, linear, u, self._delays)
-        self.is_sound &= factors.doubt != ONE
-        return self._simplified(factors.solve(g.substituted(linear, dict.fromkeys(u, ZERO))))
+        root = linear_root(self.g, linear, u, self._delays)
+        self.is_sound &= root is not None
+        return self._simplified(root or u)
 
     def _simplified(self, nodes: Sequence[int]) -> list[int]:
-        """What the flow leaves alone, as it does a trace, is far simpler with none."""
-        g = self.g
-        return without_repeats(g, nodes, g.substituted(g.reachable(nodes), {self.rate: ZERO}))
+        """What the flow leaves alone, as it does a trace, is simpler with none, and is not the
+        difference of huge terms. An infinite norm takes away the flow's direction, but not its rate."""
+        g, inner = self.g, self.g.reachable(nodes)
+        limits = {self.rate: ZERO}, {self.norms[0]: g.const(math.inf)}
+        return without_repeats(g, nodes, [x for at in limits for x in g.substituted(inner, at)])
 
     def _root_with(self, linear: Sequence[int], u: Sequence[int], last: int) -> list[int]:
         """The `last` row is solved by itself, since its unknown would couple the components."""
@@ -93,21 +111,43 @@ class ReturnMap:
         value = g("neg", g("div", offset, slope))
         return [g.dot((ONE, value), pair) for pair in zip(offsets, slopes, strict=True)]
 
+    def _keeps_its_digits(self) -> bool:
+        """Newton's method cannot see the round-off in the state, so it must not grow with the
+        stiffness, rate / norm. It is tried in float32, at a random point where that is 1e8."""
+        g, nodes, random = self.g, self.g.reachable(self.state), np.random.default_rng(0)
+        loads = {x: random.uniform(0.1, 0.3) for x in nodes if g.nodes[x].op == "load"}
+        loads |= {self.rate: 1.0, self.norms[0]: 1e-8}
+        rough, fine = (g.evaluated(self.state, loads, kind) for kind in (np.float32, np.float64))
+        return bool(np.abs(rough - fine).max() <= 1e-3 * np.abs(fine).max())
+
+    def at_rest(self, share: int) -> dict[int, int]:
+        """The stand-ins after this share of the step, with no flow."""
+        at = self._start | {self.flow.share: share}
+        return at | {self.norms[0]: self.g("sqrt", *self.g.substituted(self.squares[:1], at))}
+
+    def defects(self) -> list[int]:
+        """norm - value, with the slopes of norm / value - 1, which is nearly linear."""
+        g, (square, *others), rows = self.g, self.squares, []
+        for norm, value in zip(self.norms, [g("sqrt", square), *others], strict=True):
+            held, ratio = g("stop", value), g("stop", g("div", norm, value))
+            rows.append(g("sub", g("sub", norm, held), g("mul", ratio, g("sub", value, held))))
+        return rows
+
     def _step(self) -> list[int]:
-        """With the norm kept to its equation: the excess, and its stiffness against the rate;
-        then the norm, and its own."""
-        g, sources = self.g, [self.rate, self.norm]
-        # norm / sqrt(square) = 1 is nearly linear. These are its terms, times that root cubed.
-        by_rate, by_norm = pull_back(g, [(self.square, ONE)], sources).values()
-        half = g("mul", g.const(0.5), self.norm)
-        inverse = g("div", ONE, g("sub", g("mul", half, by_norm), self.square))
-        defect = g("mul", g("sub", self.norm, g("sqrt", self.square)), self.square)
+        """With the first norm kept to its equation: the excess, and its stiffness against the
+        rate; then the norm, and its own."""
+        g, norm, square = self.g, self.norms[0], self.squares[0]
+        # These are the terms of norm / sqrt(square) = 1, times that root cubed.
+        by_rate, by_norm = pull_back(g, [(square, ONE)], [self.rate, norm]).values()
+        half = g("mul", g.const(0.5), norm)
+        inverse = g("div", ONE, g("sub", g("mul", half, by_norm), square))
+        defect = g("mul", g("sub", norm, g("sqrt", square)), square)
         shift = g("mul", defect, inverse)
         fall = g("mul", g("mul", half, by_rate), inverse)
-        by_rate, by_norm = pull_back(g, [(self.excess, ONE)], sources).values()
+        by_rate, by_norm = pull_back(g, [(self.excess, ONE)], [self.rate, norm]).values()
         excess = g("add", self.excess, g("mul", by_norm, shift))
         stiffness = g("sub", g("mul", by_norm, fall), by_rate)
-        return without_repeats(g, [excess, stiffness, g("add", self.norm, shift), fall])
+        return without_repeats(g, [excess, stiffness, g("add", norm, shift), fall])
 
     def _is_linear(self) -> bool:
         """As for von Mises flow with linear hardening. Then one step is exact."""
@@ -115,27 +155,29 @@ class ReturnMap:
         (slope,) = push_forward(g, [self.excess], {self.rate: ONE})
         # The root of y is linear if 2 y y'' = y'^2.
         # An epsilon under it is a choice between constants, and does not count.
-        nodes = {x: g.nodes[x] for x in g.reachable([self.square])}
-        guards = [x for x, n in nodes.items() if n.op == "select" and n.args[1] == ZERO]
-        y = g("div", ONE, *g.substituted([self.square], dict.fromkeys(guards, ZERO)))
+        guards = [x for x in g.reachable(self.squares[:1]) if _is_guard(g, x)]
+        y = g("div", ONE, *g.substituted(self.squares[:1], dict.fromkeys(guards, ZERO)))
         (first,) = push_forward(g, [y], {self.rate: ONE})
         second, bend = push_forward(g, [first, slope], {self.rate: ONE})
         defect = g("sub", g("mul", g("add", y, y), second), g("mul", first, first))
         return not field.value(bend) and not field.value(defect)
 
     def solved(self, balance: Balance) -> Guess:
-        g, step, at = self.g, self._step(), dict(self._start)
-        steps = 1 if self._is_linear() else _STEPS
-        for count in range(steps):
+        """All but the rate and the first norm lag a step behind."""
+        g, step, at, drive = self.g, self._step(), self.at_rest(ONE), ZERO
+        behind, caught_up = [*self._lagged, *self.norms[1:]], [*self.state, *self.squares[1:]]
+        for count in range(1 if self._is_linear() else _STEPS):
             before = at[self.rate]
             excess, stiffness, norm, fall = g.substituted(step, at)
-            rate = balance(g("add", excess, g("mul", stiffness, before)), stiffness, count)
-            change = g("sub", rate, before)
+            excess = g("add", excess, g("mul", stiffness, before))
+            rate, drive = balance(excess, stiffness, count, drive)
             if count == 1:
-                at |= dict(zip(self.lagged, g.substituted(self.state, at), strict=True))
-            at |= {self.rate: rate, self.norm: g("sub", norm, g("mul", fall, change))}
-        is_settled = g("le", g("abs", change), g("mul", g.const(_SETTLED), rate))
-        return Guess(g.substituted(self.state, at), rate, is_settled if steps > 1 else ONE)
+                at |= dict(zip(behind, g.substituted(caught_up, at), strict=True))
+            # Softening can take it below zero. Its equation is linear, so any positive value will do.
+            norm = g("abs", g("sub", norm, g("mul", fall, g("sub", rate, before))))
+            at |= {self.rate: rate, self.norms[0]: norm}
+        norms = [norm, *g.substituted(self.squares[1:], at)]
+        return Guess(g.substituted(self.state, at), drive, norms)
 
 
 def find_return_map(g: Graph, flow: Flow) -> ReturnMap | None:
@@ -153,6 +195,19 @@ def find_return_map(g: Graph, flow: Flow) -> ReturnMap | None:
         return None
     found = ReturnMap(g, flow, roots[0], coefficients)
     return found if found.is_sound else None
+
+
+def _is_guard(g: Graph, node: int) -> bool:
+    """What `off_zero` adds to a sum of squares."""
+    op, args, _ = g.nodes[node]
+    return op == "select" and args[1] == ZERO and g.constants.get(args[2], 0) > 0
+
+
+def _other_squares(g: Graph, coefficients: Sequence[int], root: int, flow: Flow) -> list[int]:
+    """The sums of squares, kept off zero, through which the coefficients depend on the unknowns."""
+    nodes = (x for x in g.reachable(coefficients, {flow.rate, root}) if g.nodes[x].op == "add")
+    squares = (x for x in nodes if any(_is_guard(g, arg) for arg in g.nodes[x].args))
+    return [x for x in squares if not set(flow.u).isdisjoint(g.reachable([x]))]
 
 
 def _tensor_under(g: Graph, root: int, flow: Flow) -> list[int]:

@@ -12,19 +12,13 @@ from dataclasses import dataclass
 
 from neml2aot.kernel.bracket import Bracket
 from neml2aot.kernel.ir import Equations
-from neml2aot.kernel.newton import Switch, Unknown
+from neml2aot.kernel.newton import System
+from neml2aot.kernel.return_map import Flow
 from neml2aot.kernel.scalar.differentiate import linearise
 from neml2aot.kernel.scalar.eliminate import cheapest, factorisations
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.scalar.opcodes import OPCODES
-from neml2aot.kernel.start import (
-    Start,
-    Trial,
-    is_finite,
-    plain_start,
-    start_of_bracket,
-    start_of_limit,
-)
+from neml2aot.kernel.start import Start, Trial, is_finite, start_of_bracket, start_of_limit
 
 # The step of an unknown in which the trial is not linear must be as small as Newton's last one.
 _TOLERANCE = 1e-9
@@ -46,21 +40,25 @@ class Shortcut:
     start: Start
 
 
-def find_shortcut(
-    g: Graph, full: Equations, share: int, switches: Sequence[Switch], unknowns: Sequence[Unknown]
-) -> Shortcut | None:
-    u, residuals = list(map(g.load, full.iterate)), g.substituted(full.residuals, {g.load(share): ONE})
-    tensors = [slice(rows.start, rows.stop) for x in unknowns for rows in x.tensors]
-    varying = {*u, *linearise(g, residuals, set(u))}
+def find_shortcut(g: Graph, system: System, lifted: int) -> Shortcut | None:
+    """It is for the equations as the file has them, without the last `lifted` unknowns."""
+    full, share, count = system.equations, g.load(system.share), len(system.root) - lifted
+    u = list(map(g.load, full.iterate[:count]))
+    overstresses = dict(g.nodes[row].args for row in full.residuals[count:])  # type: ignore[misc]
+    with_share = g.substituted(full.residuals[:count], overstresses)
+    switches = system.switches
+    others = g.substituted([x.other for x in switches], overstresses)
+    tensors = [slice(rows.start, rows.stop) for x in system.unknowns for rows in x.tensors]
+    varying = {*u, *linearise(g, with_share, set(u))}
     brackets = [
-        Bracket(g, node, residuals, varying)
+        Bracket(g, node, with_share, varying, share)
         for node in sorted(varying)
         if g.nodes[node].op == "maximum" and ZERO in g.nodes[node].args
     ]
     if full.factors.doubt == ONE or not (brackets or switches):
         return None
     off = {x.rate: ZERO for x in brackets} | {g.load(x.branch): ZERO for x in switches}
-    special = g.substituted(residuals, off)
+    special = g.substituted(with_share, off | {share: ONE})
     # A row that now says that its own unknown is zero takes that unknown out of the others.
     zeros = {x: ZERO for x, row in zip(u, special, strict=True) if row in (x, g("neg", x))}
     special = [
@@ -69,7 +67,7 @@ def find_shortcut(
     ]
     factors = cheapest(factorisations(g, special, u, [full.factors.order]), special, solves=2)
     steps = factors.solve(special)
-    costs = [g.cost(g.reachable(x)) for x in (steps, full.factors.solve(residuals))]
+    costs = [g.cost(g.reachable(x)) for x in (steps, full.factors.solve(full.residuals))]
     if factors.doubt == ONE or costs[0] > _WORTHWHILE * costs[1]:
         return None
 
@@ -77,25 +75,24 @@ def find_shortcut(
     at_trial = off | dict(zip(u, trial, strict=True))
     tests = [g("not", g.as_mask(factors.doubt)), is_finite(g, trial)]
     tests += g.substituted([bracket.is_shut for bracket in brackets], at_trial)
-    tests += [g("lt", ZERO, x) for x in g.substituted([x.other for x in switches], at_trial)]
+    tests += [g("lt", ZERO, x) for x in g.substituted(others, at_trial)]
     nonlinear = _nonlinear(g, special, u)
     for part in (part for part in tensors if not nonlinear.isdisjoint(u[part])):
         for x, step in zip(u[part], steps[part], strict=True):
             tests.append(g("le", g("abs", step), g("mul", g.const(_TOLERANCE), g("abs", x))))
 
-    at_root = g.substituted(special, dict(zip(u, map(g.load, full.result), strict=True)))
-    equations = Equations(at_root, full.iterate, factors, full.result, ())
+    at_root = g.substituted(special, dict(zip(u, map(g.load, full.result[:count]), strict=True)))
+    equations = Equations(at_root, full.iterate[:count], factors, full.result[:count], ())
     # A trial that is linear costs no more than the test that would spare it.
     known = [] if nonlinear.intersection(u) else g.reachable(tests)
-    elastic = Trial(u, trial, special, factors, tensors, known)
-    budget = costs[1]
+    elastic, start = Trial(u, trial, factors, known, costs[1]), Start(trial)
     if len(brackets) == 1 and not switches:
-        start = start_of_bracket(g, residuals, elastic, brackets[0], budget)
-    elif len(switches) == 1 and not brackets and u[switches[0].row] in zeros:
-        (limit,) = g.substituted([switches[0].other], off)
-        start = start_of_limit(g, residuals, elastic, switches[0].row, limit, budget)
-    else:
-        start = plain_start(g, elastic)
+        flow = Flow(with_share, u, brackets[0].rate, brackets[0].excess, share)
+        start = start_of_bracket(g, flow, elastic, brackets[0])
+    elif len(switches) == 1 and not brackets and u[row := switches[0].row] in zeros:
+        rows, rest = ([*x[:row], *x[row + 1 :]] for x in (with_share, u))
+        flow = Flow(rows, rest, u[row], g("neg", *g.substituted(others, off)), share)
+        start = start_of_limit(g, flow, elastic, row)
     return Shortcut(g.total([start.may_hold, *tests], "and"), trial, equations, start)
 
 

@@ -182,7 +182,9 @@ class _Solver:
             u, binds = _where(moved, step.u, u), _where(moved, step.binds, binds)
             solved, is_lost = solved | (moved & is_whole), is_lost | step.is_lost
             reached = torch.where(moved, tried, reached)
-            stride = torch.where(is_first & moved, 1.0, stride * torch.where(moved | is_first, 2, 0.5))
+            stride = torch.where(
+                is_first & moved, 1.0, stride * torch.where(moved | is_first, 2, 0.5)
+            )
             spent = spent + sum(~norm.isnan() for norm in step.norms).clamp(min=1)
             can_go_on = (stride > self.roundoff) & (stride < -math.log(self.tiny))
             active = active & ~solved & ~is_lost & can_go_on & (spent < self.options.max_its**2)

@@ -77,6 +77,7 @@ class Implicit:
     `blocked` tells, for each unknown and its residual, whether its sites are declared to meet only
     through the other unknowns. `switches` tells whether the residual is a complementarity. If any
     is, the graph also reads the flat slot `branches`, which is 1 in the rows whose limit binds.
+    The last `lifted` unknowns are overstresses, each with the residual x - f(the others).
     """
 
     name: str
@@ -92,6 +93,7 @@ class Implicit:
     substeps: Substeps | None
     switches: tuple[bool, ...]
     branches: str | None
+    lifted: int = 0
 
     @property
     def givens(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from neml2aot.backends.files import digest
 from neml2aot.backends.graphs.flat import Flat, TensorGraph
 from neml2aot.backends.graphs.linear import Dense, linear_system
 from neml2aot.program import SHARE, Forward, Implicit, Krylov, Pair, Piece, Program
+from neml2aot.transforms.overstress import lift_overstresses
 
 Json = dict[str, Any]
 
@@ -30,6 +31,7 @@ class Schedule:
         islands: Mapping[int, Program] | None = None,
         runs_in: torch.dtype | None = None,
     ) -> None:
+        program = lift_overstresses(program)
         self.program, self.dtype, self.runs_in = program, getattr(torch, dtype), runs_in
         self.graphs: list[TensorGraph] = []
         self.steps: list[Json] = []
@@ -241,5 +243,3 @@ def on_paths(program: Program, pairs: Sequence[Pair]) -> set[str]:
     for causes, effects in reversed(links):
         needed |= causes | effects if effects & needed else set()
     return reached & needed
-
-

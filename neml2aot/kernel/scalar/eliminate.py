@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from neml2aot.kernel.scalar.differentiate import Linearisation, in_branches, linearise
 from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
-from neml2aot.kernel.scalar.identities import without_vanishing
+from neml2aot.kernel.scalar.identities import without_repeats, without_vanishing
 
 # A pivot that has lost more than this of its constant term is in doubt.
 CANCELLATION = 1e-4
@@ -31,7 +31,8 @@ RowOperation = tuple[str, int, int, int]
 
 @dataclass(frozen=True)
 class Factors:
-    """`doubt` is 1 where the solution must come from pivoted dense LU instead."""
+    """`doubt` is 1 where the solution must come from pivoted dense LU instead. `pivots` has
+    those that are fixed and vary, each over its constant term."""
 
     g: Graph
     unknowns: Sequence[int]
@@ -39,13 +40,19 @@ class Factors:
     doubt: int
     order: str
     product: Callable[..., int] | None = None
+    pivots: Sequence[int] = ()
 
     def solve(self, rhs: Sequence[int], transposed: bool = False) -> list[int]:
         """x with A x = -rhs."""
-        g = self.g
         if self.doubt == ONE:
             return [ZERO] * len(rhs)
-        y = {unknown: g("neg", b) for unknown, b in zip(self.unknowns, rhs, strict=True)}
+        y = {unknown: self.g("neg", b) for unknown, b in zip(self.unknowns, rhs, strict=True)}
+        y = self.applied(y, transposed)
+        return [y[unknown] for unknown in self.unknowns]
+
+    def applied(self, rhs: Mapping[int, int], transposed: bool = False) -> dict[int, int]:
+        """The solution of the whole sparse system, by node."""
+        g, y = self.g, dict(rhs)
         for kind, i, j, factor in reversed(self.operations) if transposed else self.operations:
             i, j = (j, i) if transposed else (i, j)
             a, b = y.get(i, ZERO), y.get(j, ZERO)
@@ -54,7 +61,7 @@ class Factors:
             elif b != ZERO and self.product:
                 term = self.product(i, j, None, factor, b)
                 y[i] = term if kind == "scale" else g("sub", a, term)
-        return [y[unknown] for unknown in self.unknowns]
+        return y
 
 
 class TooCostly(Exception):
@@ -89,7 +96,7 @@ class Elimination:
                 self.columns[j].add(i)
         self.forward: list[RowOperation] = []
         self.backward: list[list[RowOperation]] = []
-        self.doubts: list[int] = []
+        self.pivots: list[int] = []
 
     def qualifies(self, k: int) -> bool:
         return 1e-200 < abs(self.constant_terms.get((k, k), 0)) < math.inf
@@ -115,9 +122,8 @@ class Elimination:
         row, below = self.rows.pop(k), self.columns.pop(k) - {k}
         pivot = row.pop(k, ZERO)
         inverse = g("div", ONE, pivot)
-        if fixed:
-            least = g.const(CANCELLATION * abs(terms[k, k]))
-            self.doubts.append(g("not", g("lt", least, g("abs", pivot))))
+        if fixed and pivot not in g.constants:
+            self.pivots.append(g("mul", pivot, g.const(1 / terms[k, k])))
         # Divide whichever is shorter, the row or the column.
         by_row = len(row) < len(below)
         if by_row:
@@ -168,7 +174,7 @@ class Elimination:
 
     def factors(self, doubt: int, order: str) -> Factors:
         operations = self.forward + [op for undo in reversed(self.backward) for op in undo]
-        return Factors(self.g, self.ordered, operations, doubt, order, self.product)
+        return Factors(self.g, self.ordered, operations, doubt, order, self.product, self.pivots)
 
 
 def _markowitz(system: Elimination, k: int) -> float:
@@ -218,23 +224,37 @@ def factorisations(
             continue
         # An order that takes three times the work of an earlier one will not win.
         budget = min(budget, 3 * (len(g.nodes) - before + len(edges)))
-        doubt = g.as_number(g.total([leak, *filter(None, system.doubts)], "or"))
+        are_lost = (g("not", g("lt", g.const(CANCELLATION), g("abs", x))) for x in system.pivots)
+        doubt = g.as_number(g.total([leak, *are_lost], "or"))
         found.append(system.factors(doubt, order))
     return [*found, Factors(g, unknowns, (), ONE, "dense")]
 
 
-def delayed_factors(
+def linear_root(
     g: Graph, residuals: Sequence[int], unknowns: Sequence[int], delays: Mapping[int, int]
-) -> Factors:
-    """For a guess, so its doubt is 1 only if there are none. Nodes wait for their delays."""
+) -> list[int] | None:
+    """Of residuals that are linear, or None if that needs pivoting. Nodes wait for their delays.
+
+    Each constant enters at the node that adds it. One Newton step from zero would give the same,
+    but as a difference of terms that a stiff law makes huge.
+    """
     edges = without_vanishing(g, linearise(g, residuals, set(unknowns)), residuals, unknowns)
     system = Elimination(g, edges, residuals, unknowns)
     try:
         system.run(lambda _, k: _net_edges(system, k) + 1e9 * delays.get(k, 0), 10 * len(edges))
         system.finish_densely(list(system.rows), most=0)
     except TooCostly:
-        return Factors(g, unknowns, (), ONE, "dense")
-    return system.factors(ZERO, "net-edges")
+        return None
+    varying = {*edges, *unknowns}
+    fixed = sorted({arg for node in edges for arg in g.nodes[node].args} - varying)
+    at_zero = without_repeats(g, g.substituted(fixed, dict.fromkeys(unknowns, ZERO)))
+    values = dict(zip(fixed, at_zero, strict=True))
+    constants = {
+        node: g(g.nodes[node].op, *(values.get(arg, ZERO) for arg in g.nodes[node].args))
+        for node in edges
+    }
+    solution = system.factors(ZERO, "net-edges").applied(constants)
+    return [solution.get(unknown, ZERO) for unknown in unknowns]
 
 
 def cheapest(candidates: Sequence[Factors], residuals: Sequence[int], solves: int) -> Factors:

@@ -7,7 +7,7 @@ Nothing that varies is assumed finite: `x - x` and `x / x` stay, and a NaN reach
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -199,6 +199,20 @@ class Graph:
             op, args, _ = self.nodes[node]
             moved[node] = self(op, *(moved[arg] for arg in args)) if args else node
         return [moved[root] for root in roots]
+
+    def evaluated(self, roots: Sequence[int], loads: Mapping[int, float], kind: type) -> np.ndarray:
+        """The roots' values, with every result rounded to this type of number."""
+        values: dict[int, Any] = {}
+        with np.errstate(all="ignore"):
+            for node in self.reachable(roots):
+                op, args, value = self.nodes[node]
+                if op == "table":
+                    values[node] = self.tables[int(value)]
+                elif args:
+                    values[node] = kind(OPCODES[op].evaluate(*(values[arg] for arg in args)))
+                else:
+                    values[node] = kind(loads[node] if op == "load" else value)
+        return np.array([values[root] for root in roots])
 
     def rewritten(self, order: Iterable[int], rule: Rule) -> tuple[Graph, dict[int, int]]:
         """A new graph in which `rule` has rebuilt each node, and where each went."""
