@@ -81,7 +81,7 @@ class Family:
         source.write_text(f"[Models/model] type = InelasticMaterial E = 1 nu = 0.3 {body} []\n")
         eager = neml2aot.load_model(source, "model")
         given = (x.rpartition(".") for x in CONSTANTS.split())
-        own = rf"\[{{}}\][^\[]* {{}} ="
+        own = r"\[{}\][^\[]* {} ="
         self.names = ["E", "nu"] + [
             part + dot + key
             for part, dot, key in given

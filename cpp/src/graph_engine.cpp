@@ -244,8 +244,9 @@ private:
       values_.unpack({step.carry}, values_.pack(step.first_carry));
       if (differentiates(step))
         tangents_.unpack({step.carry}, tangents_.pack(step.first_carry));
-      reason = detail::substep(system, step.level, healthy,
- [&](const Mask& points) { return system.solve(points, job_.history); });
+      reason = detail::substep(system, step.level, healthy, [&](const Mask& points) {
+        return system.solve(points, job_.history);
+      });
       values_.unpack(step.writes, values_.pack({step.carry}));
       if (differentiates(step))
         tangents_.unpack(step.writes, tangents_.pack({step.carry}));

@@ -82,6 +82,9 @@ struct GraphSystem : Iterate<Real> {
   /// Returns each point's reason for failing, or 0.
   Lanes solve(const Mask& points, detail::History* history) {
     set_share(this->constant(1), this->constant(0), points);
+    // Continuation starts with no overstress.
+    for (const int64_t i : rows_of(points))
+      std::fill_n(this->root[i] + u.width - step_.overstresses, step_.overstresses, 0);
     detail::Newton<GraphSystem> newton{*this, options};
     const Mask left = points && !newton.solve(points, this->constant(0), history);
     return detail::any(left) ? detail::Continuation<GraphSystem>{*this, options}.solve(left)
@@ -175,7 +178,8 @@ struct GraphSystem : Iterate<Real> {
   Mask step(const Mask& mask) {
     if (const Rows rows = rows_of(mask); !rows.empty()) {
       const T at = u.take(rows), given = g.take(rows), rhs = r.take(rows);
-      du.put(rows, step_.krylov ? iterate(mask, rows, at, given, rhs) : direct(rows, at, given, rhs));
+      du.put(rows,
+             step_.krylov ? iterate(mask, rows, at, given, rhs) : direct(rows, at, given, rhs));
     }
     return Mask(false, u.rows);
   }
@@ -282,7 +286,7 @@ struct GraphSystem : Iterate<Real> {
 
   /// Solves A x = -rhs.
   KrylovSolve<Real> krylov(const Krylov& options, const T& at, const T& given, const T& prepared,
-                          const T& rhs) const {
+                           const T& rhs) const {
     return {options, [&](const T& v) { return run(step_.matvec, {&at, &given, &v}, v.width); },
             [&](const T& v) {
               return options.apply < 0 ? v : run(options.apply, {&prepared, &v}, v.width);

@@ -64,7 +64,7 @@ struct Iterate {
           const double ratio = step / (length(u[i], c, c + x.tensor) + floor + step);
           sizes[i] += ratio * ratio;
         }
-        if (0 < peak && peak < std::sqrt(epsilon) * length(du[i], x.begin, x.end))
+        if (!x.may_jump && 0 < peak && peak < std::sqrt(epsilon) * length(du[i], x.begin, x.end))
           sizes[i] = NAN;
       }
     return sizes;
@@ -93,7 +93,8 @@ struct Iterate {
   template <class Test>
   Mask any_integrated(const Mask& mask, Test test) {
     Mask found(false, u.rows);
-    each_integrated(mask, [&](int64_t i, int64_t c, const Unknown& x) { found[i] |= test(i, c, x); });
+    each_integrated(mask,
+                    [&](int64_t i, int64_t c, const Unknown& x) { found[i] |= test(i, c, x); });
     return found;
   }
 

@@ -68,8 +68,11 @@ private:
       const int64_t tensor =
           step.contains("unknown_tensors") ? bounded(step["unknown_tensors"].at(tensors), 1) : size;
       require(size % tensor == 0, "the tensors do not fit the unknowns");
-      const bool is_integrated = step.contains("integrated") && step["integrated"].at(found.size());
-      found.push_back({begin, begin + size, tensor, is_integrated});
+      const auto is = [&](const char* key) {
+        return step.contains(key) && step[key].at(found.size());
+      };
+      found.push_back(
+          {begin, begin + size, tensor, is("integrated"), is("integrated") || is("switches")});
       begin += size;
       tensors += size / tensor;
     }
@@ -136,6 +139,7 @@ private:
     if (json.contains("residual_tensors"))
       step.residual_tensors = parts(json["residual_tensors"], width(step.writes));
     step.share = json.contains("share") ? slots_.at(json["share"]) : -1;
+    step.overstresses = bounded(json.value("overstresses", Json(0)), 0, width(step.writes));
     step.bound = graph(json, "bound");
     if (json.contains("branches")) {
       step.branches = slots_.at(json["branches"]);

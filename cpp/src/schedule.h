@@ -29,7 +29,7 @@ struct Krylov {
 /// The columns of a variable, which are cut into tensors of one size.
 struct Unknown {
   int64_t begin, end, tensor;
-  bool is_integrated;
+  bool is_integrated, may_jump;
 };
 
 /// One step of the graph engine. Graph indices are -1 where a step has no such graph.
@@ -50,6 +50,7 @@ struct Step {
   std::vector<int64_t> residual_tensors;
   // Where the Jacobian's graph has each number of the diagonal, if any variable is integrated.
   std::vector<int64_t> diagonal;
+  int64_t overstresses = 0; // the last unknowns
   int branches = -1, share = -1;
   int bound = -1, jacobian = -1, solve = -1, matvec = -1;
   std::optional<Krylov> krylov, input_krylov, parameter_krylov;

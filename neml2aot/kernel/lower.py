@@ -139,12 +139,12 @@ class Primal:
         residuals, switches = self._residuals(segment, u)
         factors = self._factors(residuals, space.loads(u))
         equations = Equations(residuals, u, factors, result, first_carry)
-        variables = unknowns_of((self._tensor_sizes([x]) for x in unknowns), segment.integrated)
-        system = System(equations, root, share, variables, switches)
+        variables = unknowns_of(segment, (self._tensor_sizes([x]) for x in unknowns))
+        system = System(equations, root, share, variables, switches, segment.lifted)
         builder = SolveBuilder(space, index, self._factors)
         if substeps:
             self.body += builder.substepped(system, guess, span, substeps.level)
-        elif self._may_branch(index) and (cut := find_shortcut(self.g, system, segment.lifted)):
+        elif self._may_branch(index) and (cut := find_shortcut(self.g, system)):
             holds = space.new("holds")
             self.body += builder.trial(cut, guess, holds)
             self._quick = len(self.body), holds[0], (Root(cut.equations),)

@@ -13,6 +13,7 @@ from neml2aot.kernel.scalar.differentiate import push_forward, roundoff
 from neml2aot.kernel.scalar.graph import ONE, ZERO
 from neml2aot.kernel.workspace import Stores, Workspace, compute
 from neml2aot.models.roundoff import EPSILONS
+from neml2aot.program import Implicit
 
 _CONTROLS = ("mask", "rest", "epsilon", "tiny", "previous", "answer")
 
@@ -30,35 +31,42 @@ class Switch:
 @dataclass(frozen=True)
 class Unknown:
     """A variable: its rows, and those of each of its tensors. `is_integrated` if its residual is
-    u - u~1 - dt rate. A norm only follows the other unknowns, so it cannot run away."""
+    u - u~1 - dt rate. Such a variable, a rate or a norm `may_jump` from next to nothing."""
 
     rows: range
     tensors: Sequence[range]
     is_integrated: bool = False
-    is_norm: bool = False
+    may_jump: bool = False
+    is_logarithm: bool = False
 
 
-def unknowns_of(sizes: Iterable[Sequence[int]], integrated: Iterable[bool]) -> list[Unknown]:
+def unknowns_of(segment: Implicit, sizes: Iterable[Sequence[int]]) -> list[Unknown]:
     """From the size of each tensor of each variable."""
     found, start = [], 0
-    for counts, flag in zip(sizes, integrated, strict=True):
+    for counts, is_step, is_rate in zip(sizes, segment.integrated, segment.switches, strict=True):
         edges = list(itertools.accumulate(counts, initial=start))
         tensors = list(itertools.starmap(range, itertools.pairwise(edges)))
-        found.append(Unknown(range(start, start := edges[-1]), tensors, flag))
+        found.append(Unknown(range(start, edges[-1]), tensors, is_step, is_step or is_rate))
+        start = edges[-1]
     return found
 
 
 @dataclass(frozen=True)
 class System:
     """The cells `root` start as the guess. The residuals read the share of the step from the cell
-    `share`. Continuation starts from the nodes `old`, if the guess does not lead to the old state."""
+    `share`. The last `lifted` unknowns are overstresses. Continuation starts from the nodes `old`, if the guess does not lead to the old state."""
 
     equations: Equations
     root: Sequence[int]
     share: int
     unknowns: Sequence[Unknown]
     switches: Sequence[Switch]
+    lifted: int = 0
     old: Sequence[int] = ()
+
+    def rooted(self, guess: Sequence[int]) -> Stores:
+        """Continuation starts with no overstress."""
+        return self.root, [*guess[: len(self.root) - self.lifted], *[ZERO] * self.lifted]
 
 
 class Roles:
@@ -97,8 +105,8 @@ class Roles:
         u, du, r = (space.loads(cells) for cells in (self.u, step.cells, self.r))
         self._size(u, du)
         moved = [g("add", x, d) for x, d in zip(u, du, strict=True)]
-        self.add("advance", space.blend(self.mask, moved, self.u))
         self.add("finish", space.blend(self.mask, moved, self.root))
+        self.add("advance", space.blend(self.mask, moved, self.u))
         self.add("norm", self._answer((g("mul", x, x) for x in r), self.r))
         self._continuation(u, r)
         self._growth(u, du)
@@ -176,6 +184,7 @@ class Roles:
         for unknown, peak in zip(self.unknowns, self.space.loads(self.peaks), strict=True):
             own = [self.u[rows[0]] for rows in unknown.tensors]
             sizes, steps = ([self._length(x, rows) for rows in unknown.tensors] for x in (u, du))
+            sizes = [ONE] if unknown.is_logarithm else sizes
             size = self._sum(sizes, own)
             peak = g("select", g("lt", peak, size), size, peak)
             # A site holds the round-off of the others, and a root of zero that of earlier iterates.
@@ -184,7 +193,7 @@ class Roles:
                 ratio = g("div", step, g.total([length, floor, step]))
                 squares.append(g("mul", ratio, ratio))
             is_large = g("lt", peak, g("mul", self._half_digits(), self._sum(steps, own)))
-            runaways.append(ZERO if unknown.is_norm else g("and", is_large, g("lt", ZERO, peak)))
+            runaways.append(ZERO if unknown.may_jump else g("and", is_large, g("lt", ZERO, peak)))
             firsts += own
             peaks.append(peak)
         size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, firsts))

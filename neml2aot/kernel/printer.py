@@ -261,8 +261,8 @@ class _Printer:
             if node in fused and not fused[node]:
                 continue
             op, args = fused.get(node) or g.nodes[node][:2]
-            if op == "pow" and node not in self.as_written:
-                op = "quick_pow"
+            if op in ("pow", "log") and node not in self.as_written:
+                op = f"quick_{op}"
             kind = "Mask" if g.is_mask(node) else "V"
             yield f"  const {kind} v{node} = {spelled(op, list(map(operand, args)))};"
             for cell in pending.pop(node, ()):

@@ -47,18 +47,26 @@ class Guess(NamedTuple):
 
 class ReturnMap:
     """The `state`, the `excess` and the `squares` of the norms, as nodes of stand-ins: the `rate`,
-    and the `norms`. The first norm is the root in the excess, and the others are left squared.
+    and the `norms`. The first norm is the root in the excess. Each other one is the logarithm of its
+    square, in which even a steep static recovery is nearly linear.
 
     It `is_exact` if these are all the stand-ins. If not, some coefficient lags behind the state,
     and the map is only a guess.
     """
 
-    def __init__(self, g: Graph, flow: Flow, root: int, coefficients: Sequence[int]) -> None:
+    def __init__(
+        self, g: Graph, flow: Flow, root: int, squares: Sequence[int], coefficients: Sequence[int]
+    ) -> None:
         self.g, self.flow, u = g, flow, flow.u
-        squares = _other_squares(g, coefficients, root, flow)
         (self.rate,), self.norms = g.stand_ins(1), g.stand_ins(1 + len(squares))
         self._lagged = g.stand_ins(len(u))
-        known = dict(zip([flow.rate, root, *squares], [self.rate, *self.norms], strict=True))
+        logarithms = dict(zip(squares, self.norms[1:], strict=True))
+        known = {flow.rate: self.rate, root: self.norms[0]}
+        known |= {square: g("exp", x) for square, x in logarithms.items()}
+        for node in g.reachable(coefficients):
+            op, args, _ = g.nodes[node]
+            if op == "pow" and args[0] in squares and set(u).isdisjoint(g.reachable(args[1:])):
+                known[node] = g("exp", g("mul", args[1], logarithms[args[0]]))
         frozen = g.substituted(coefficients, known | dict(zip(u, self._lagged, strict=True)))
         linear = g.substituted(flow.residuals, dict(zip(coefficients, frozen, strict=True)))
         self.is_exact = set(self._lagged).isdisjoint(g.reachable(linear))
@@ -76,14 +84,16 @@ class ReturnMap:
         system = [*linear, *(g("sub", *x) for x in zip(copies, tensor, strict=True))], [*u, *copies]
         values = self._root(*system) if last is None else self._root_with(*system, last)
         at_state = dict(zip([*u, *tensor], values, strict=True)) | {flow.rate: self.rate}
-        squares = g.substituted([*g.nodes[root].args, *squares], at_state)
+        squares = g.substituted([*g.nodes[root].args, *(g("log", x) for x in squares)], at_state)
         (excess,) = g.substituted([flow.excess], at_state | known)
         self.excess, *found = without_repeats(g, [excess, *squares, *values[: len(u)]])
         self.squares, self.state = found[: len(squares)], found[len(squares) :]
         self.is_exact = self.is_exact and self._keeps_its_digits()
         # With no flow. Only the other norms act on the state then, and they are those of `u`.
-        self._start = dict(zip(self._lagged, u, strict=True)) | {self.rate: ZERO}
-        self._start |= {new: old for old, new in known.items() if new != self.rate}
+        self._start = dict(zip(self._lagged, u, strict=True))
+        self._start |= {x: g("log", square) for square, x in logarithms.items()}
+        self._start |= {new: old for old, new in known.items() if old not in squares}
+        self._start[self.rate] = ZERO
         (self.trial_excess,) = g.substituted([self.excess], self.at_rest(ONE))
 
     def _root(self, linear: Sequence[int], u: Sequence[int]) -> list[int]:
@@ -126,12 +136,12 @@ class ReturnMap:
         return at | {self.norms[0]: self.g("sqrt", *self.g.substituted(self.squares[:1], at))}
 
     def defects(self) -> list[int]:
-        """norm - value, with the slopes of norm / value - 1, which is nearly linear."""
-        g, (square, *others), rows = self.g, self.squares, []
-        for norm, value in zip(self.norms, [g("sqrt", square), *others], strict=True):
-            held, ratio = g("stop", value), g("stop", g("div", norm, value))
-            rows.append(g("sub", g("sub", norm, held), g("mul", ratio, g("sub", value, held))))
-        return rows
+        """Each norm less its value. The first has the slopes of norm / value - 1, which is linear."""
+        g, (square, *others) = self.g, self.squares
+        norm, value = self.norms[0], g("sqrt", square)
+        held, ratio = g("stop", value), g("stop", g("div", norm, value))
+        first = g("sub", g("sub", norm, held), g("mul", ratio, g("sub", value, held)))
+        return [first, *(g("sub", *pair) for pair in zip(self.norms[1:], others, strict=True))]
 
     def _step(self) -> list[int]:
         """With the first norm kept to its equation: the excess, and its stiffness against the
@@ -172,7 +182,8 @@ class ReturnMap:
             excess = g("add", excess, g("mul", stiffness, before))
             rate, drive = balance(excess, stiffness, count, drive)
             if count == 1:
-                at |= dict(zip(behind, g.substituted(caught_up, at), strict=True))
+                found = dict(zip(behind, g.substituted(caught_up, at), strict=True))
+                at = {x: at[x] for x in (self.rate, self.norms[0], self.flow.share)} | found
             # Softening can take it below zero. Its equation is linear, so any positive value will do.
             norm = g("abs", g("sub", norm, g("mul", fall, g("sub", rate, before))))
             at |= {self.rate: rate, self.norms[0]: norm}
@@ -189,11 +200,12 @@ def find_return_map(g: Graph, flow: Flow) -> ReturnMap | None:
     linear = g.reachable(flow.residuals, nonlinear)
     used = {*flow.residuals, *(arg for node in linear for arg in g.nodes[node].args)}
     coefficients = sorted(used & nonlinear)
+    squares = _other_squares(g, coefficients, roots[0], flow)
     # What the excess depends on is too strong to lag.
-    behind = inside.intersection(g.reachable(coefficients, {flow.rate, *roots}))
+    behind = inside.intersection(g.reachable(coefficients, {flow.rate, *roots, *squares}))
     if not set(flow.u).isdisjoint(g.reachable(behind)):
         return None
-    found = ReturnMap(g, flow, roots[0], coefficients)
+    found = ReturnMap(g, flow, roots[0], squares, coefficients)
     return found if found.is_sound else None
 
 

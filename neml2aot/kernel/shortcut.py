@@ -40,9 +40,9 @@ class Shortcut:
     start: Start
 
 
-def find_shortcut(g: Graph, system: System, lifted: int) -> Shortcut | None:
-    """It is for the equations as the file has them, without the last `lifted` unknowns."""
-    full, share, count = system.equations, g.load(system.share), len(system.root) - lifted
+def find_shortcut(g: Graph, system: System) -> Shortcut | None:
+    """It is for the equations as the file has them, with no overstress as an unknown."""
+    full, share, count = system.equations, g.load(system.share), len(system.root) - system.lifted
     u = list(map(g.load, full.iterate[:count]))
     overstresses = dict(g.nodes[row].args for row in full.residuals[count:])  # type: ignore[misc]
     with_share = g.substituted(full.residuals[:count], overstresses)

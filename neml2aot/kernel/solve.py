@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from neml2aot.kernel.ir import Body, Equations, If, Slopes, Solve
-from neml2aot.kernel.newton import Roles, System, Switch, Unknown
+from neml2aot.kernel.newton import Roles, Switch, System, Unknown
 from neml2aot.kernel.return_map import ReturnMap
 from neml2aot.kernel.scalar.differentiate import push_forward
 from neml2aot.kernel.scalar.eliminate import Factors
@@ -31,14 +31,14 @@ class SolveBuilder:
 
     def plain(self, system: System, guess: Sequence[int]) -> Body:
         roles = Roles(self.space, self.name, system)
-        start = (system.equations.iterate, guess), (system.root, guess), *roles.fresh()
+        start = (system.equations.iterate, guess), system.rooted(guess), *roles.fresh()
         return compute(f"{self.name}_start", *start), self._solve(roles)
 
     def substepped(self, system: System, guess: Sequence[int], span: range, level: int) -> Body:
         space, equations = self.space, system.equations
         roles, u, carry = Roles(space, self.name, system), equations.iterate, equations.result
         roles.controls |= {"start": span[0], "end": span[1]}
-        stage = compute(f"{self.name}_stage", (system.root, space.loads(u)), *roles.fresh())
+        stage = compute(f"{self.name}_stage", system.rooted(space.loads(u)), *roles.fresh())
         roles.bodies = {"stage": (stage,)} | roles.bodies
         roles.add("accept", space.blend(roles.mask, space.loads(system.root), carry))
         roles.add("restart", space.blend(roles.mask, space.loads(carry), u))
@@ -64,11 +64,10 @@ class SolveBuilder:
         overstresses = list(guess[count:])
         if len(overstresses) == 1 and start.drive is not None:
             overstresses = [start.drive]
-        first = [*self.space.loads(u[:count]), *overstresses]
         roles = Roles(self.space, self.name, system)
         stores = (
             (u, [*start.state, *overstresses]),
-            (system.root, first),
+            system.rooted(self.space.loads(u)),
             *roles.fresh(start.branch),
         )
         return compute(f"{self.name}_guess", *stores), self._solve(roles)
@@ -96,9 +95,12 @@ class SolveBuilder:
             old[0] = g("minimum", *g.substituted([found.excess], rest), ZERO)
         residuals = [first, *defects]
         equations = Equations(residuals, cells, self.factorise(residuals, z), root, ())
-        unknowns = [Unknown(x := range(i, i + 1), [x], is_norm=i > 0) for i in range(len(z))]
+        unknowns = [
+            Unknown(x := range(i, i + 1), [x], may_jump=True, is_logarithm=i > 1)
+            for i in range(len(z))
+        ]
         roles = Roles(
-            space, self.name, System(equations, root, full.share, unknowns, switches, old)
+            space, self.name, System(equations, root, full.share, unknowns, switches, old=old)
         )
         guess = [start.drive, *start.norms]
         stores = (cells, guess), (root, guess), *roles.fresh(start.branch, previous=ONE)

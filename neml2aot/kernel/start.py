@@ -70,7 +70,7 @@ def _is_past_a_tie(g: Graph, trial: Trial, excess: int) -> int:
 def _start(g: Graph, flow: Flow, trial: Trial, row: int | None, balance: Balance) -> Start:
     """By the return map if there is one. A guess that is not finite gives way to the file's."""
     found = find_return_map(g, flow)
-    guess, may_hold = found and _returned(g, found, trial, balance) or (None, ONE)
+    guess, may_hold = (found and _returned(g, found, trial, balance)) or (None, ONE)
     if found and guess and found.is_exact:
         return Start(guess.state, guess.drive, ZERO, may_hold, found, guess.norms)
     guess = guess or _along_normal(g, flow, trial, row, balance)

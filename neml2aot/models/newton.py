@@ -105,6 +105,8 @@ class _Solver:
         columns, step = self.equations.columns, self.equations.columns.sizes(du)
         shares = du.abs() / (columns.sizes(u) + step + self.epsilon * peaks + self.tiny)
         runs_away = (peaks > 0) & (peaks < self.epsilon**0.5 * columns.totals(du))
+        # An integrated variable or a rate may jump from next to nothing.
+        runs_away &= ~(self.equations.integrated_rows(u) | self.equations.switch_rows(u))
         size = columns.sizes(shares).amax(-1)
         return torch.where(runs_away.any(-1), torch.nan, size)
 
@@ -145,8 +147,7 @@ class _Solver:
             if not active.any():
                 break
             u, previous, before = _where(active, u + du, u), raw, norm
-        is_lost = solved & ~is_rough
-        is_lost &= self.is_lost_in_roundoff(stage, u, binds, inverse, peaks, is_lost)
+        is_lost = self.is_lost_in_roundoff(stage, u, binds, inverse, peaks, solved)
         return Attempt(root, solved & ~is_lost, binds, inverse, norms, is_lost)
 
     def is_lost_in_roundoff(
@@ -187,7 +188,7 @@ class _Solver:
             )
             spent = spent + sum(~norm.isnan() for norm in step.norms).clamp(min=1)
             can_go_on = (stride > self.roundoff) & (stride < -math.log(self.tiny))
-            active = active & ~solved & ~is_lost & can_go_on & (spent < self.options.max_its**2)
+            active = active & ~solved & can_go_on & (spent < self.options.max_its**2)
         u, binds = _where(found.converged, found.u, u), _where(found.converged, found.binds, binds)
         return Attempt(u, solved, binds, None, found.norms, is_lost)
 
@@ -197,7 +198,7 @@ def solve(
 ) -> Attempt:
     solver = _Solver(options, _Stage(equations, givens), guess.dtype)
     found = solver.newton(solver.whole, guess, torch.zeros_like(guess), active, options.max_its)
-    left = active & ~found.converged & ~found.is_lost
+    left = active & ~found.converged
     if options.max_its > STAGE_ITERATIONS and left.any():
         return solver.follow(guess, found, left)
     return found

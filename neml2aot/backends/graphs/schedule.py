@@ -162,8 +162,10 @@ class Schedule:
         step["residual_tensors"] = self.program.tensor_sizes(segment.residual.writes)
         if segment.branches:
             step["branches"] = segment.branches
+        step |= {"integrated": segment.integrated, "switches": segment.switches}
+        step["overstresses"] = segment.lifted
         if SHARE in segment.givens:
-            step |= {"share": SHARE, "integrated": segment.integrated}
+            step["share"] = SHARE
         if not segment.krylov or (reads and len(iterative) < 2):
             step["jacobian"] = add("jacobian", [n, m], system.width, system.assemble)
             step |= {"diagonal": system.diagonal} if SHARE in segment.givens else {}

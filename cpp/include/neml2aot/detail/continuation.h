@@ -26,8 +26,8 @@ struct Continuation {
   System& system;
   const SolverOptions& o;
   Newton<System> newton{system, o};
-  // The steps that each point has taken.
-  V spent = all(0);
+  // The steps that each point has taken, and why it fails if it does.
+  V spent = all(0), reason = all(NEML2AOT_TOO_MANY_ITERATIONS);
 
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
 
@@ -36,7 +36,6 @@ struct Continuation {
     // Many points need no more than a pivot, or a look at their round-off.
     const bool has_room = o.max_iterations > stage_iterations;
     Mask solved = correct(points, points, has_room ? stage_iterations : 0);
-    V reason = select(points, all(NEML2AOT_TOO_MANY_ITERATIONS), all(0));
     Mask active = except(points, solved);
     if (any(active)) {
       system.set_share(all(0), all(1), active);
@@ -50,8 +49,7 @@ struct Continuation {
         solved = either(solved, follow(except(active, broken)));
     }
     system.set_share(all(1), all(0), points);
-    reason = select(solved, all(0), reason);
-    return select(are_lost_in_roundoff(solved), all(NEML2AOT_FALSE_ROOT), reason);
+    return select(except(points, solved), reason, all(0));
   }
 
   /// The parameter is odds = share / (1 - share), which resolves both ends: a steep law may need a
@@ -100,20 +98,23 @@ struct Continuation {
       const Mask is_rough = newton.has_converged(size, previous, std::sqrt(newton.tolerance()));
       const Mask is_fine = newton.has_converged(size, previous, newton.tolerance());
       const Mask done = except(both(active, either(is_fine, except(is_rough, is_whole))), switched);
-      // A bound on round-off is a worst case, so the last step is from the residual as it is.
-      // There is none at a root whose Jacobian is singular.
-      if (any(both(stalls, done))) {
-        evaluate(both(stalls, done));
-        solve_linear(both(stalls, done));
-      }
-      system.finish(both(done, is_finite(raw)));
-      system.stay(except(done, is_finite(raw)));
       solved = either(solved, done);
       active = both(except(active, done), is_finite(size));
       system.advance(active);
       previous = raw;
     }
-    return solved;
+    return any(solved) ? finish(solved) : solved;
+  }
+
+  /// A bound on round-off is a worst case, so the last step is from the residual as it is. There is
+  /// none at a root whose Jacobian is singular.
+  NEML2AOT_INLINE Mask finish(const Mask& points) {
+    const Mask certain = except(points, are_lost_in_roundoff(points));
+    evaluate(certain);
+    const Mask has_step = is_finite(step(certain));
+    system.finish(both(certain, has_step));
+    system.stay(except(certain, has_step));
+    return certain;
   }
 
   /// The size of the step from the residuals that are above their round-off.
@@ -139,13 +140,15 @@ struct Continuation {
 
   /// A stiff equation can round away the 1 of its time step. Then the round-off, through the
   /// inverse Jacobian, must leave half of the tolerance's digits.
-  NEML2AOT_INLINE Mask are_lost_in_roundoff(const Mask& solved) {
-    const Mask stiff = both(solved, system.is_stiff(solved));
+  NEML2AOT_INLINE Mask are_lost_in_roundoff(const Mask& points) {
+    const Mask stiff = both(points, system.is_stiff(points));
     if (!any(stiff))
       return stiff;
     system.bound(stiff);
     system.load_noise(stiff);
-    return except(stiff, newton.is_within(step(stiff), std::sqrt(newton.tolerance())));
+    const Mask lost = except(stiff, newton.is_within(step(stiff), std::sqrt(newton.tolerance())));
+    reason = select(lost, all(NEML2AOT_FALSE_ROOT), reason);
+    return lost;
   }
 
   NEML2AOT_INLINE void evaluate(const Mask& points) {

@@ -1,5 +1,6 @@
-// Exponentials and powers that stay inline, so that several overlap and no register is saved
-// around a call. A pack and a lone point get the same bits. They need float64 and multiply-adds.
+// Exponentials, logarithms and powers that stay inline, so that several overlap and no register is
+// saved around a call. A pack and a lone point get the same bits. They need float64 and
+// multiply-adds.
 #pragma once
 
 #include <cmath>
@@ -100,8 +101,14 @@ NEML2AOT_INLINE V quick_tanh(V x) {
   return select(less(x, splat(0)), -size, size);
 }
 
-/// Within 2 + |n| units in the last place: about what rounding x has already cost.
-NEML2AOT_INLINE V quick_pow(V x, V n) {
+/// log2(x) = e + s factor, for a normal x > 0.
+struct Logarithm {
+  V e, s, factor;
+};
+
+NEML2AOT_INLINE Mask is_normal(V x) { return both(less(splat(1e-307), x), less(x, splat(1e307))); }
+
+NEML2AOT_INLINE Logarithm logarithm(V x) {
   // x = 2^e m, with m within a factor of sqrt(2) of 1.
   constexpr uint64_t one = 0x3ff0000000000000, root_half = 0x3fe6a09e667f3bcd;
   const Word raised = with_bits_of<Word>(x) + (one - root_half);
@@ -113,21 +120,34 @@ NEML2AOT_INLINE V quick_pow(V x, V n) {
                       line(s2, 0.961796693925976, 0.5770780163541346));
   const V high =
       fmadd(s4, splat(0.21087275307216716), line(s2, 0.2623236444673447, 0.22118982877237345));
-  const V factor = fmadd(s2, fmadd(s4 * s4, high, low), splat(2 / ln2)), ns = n * s;
+  return {e, s, fmadd(s2, fmadd(s4 * s4, high, low), splat(2 / ln2))};
+}
+
+/// Within four units in the last place.
+NEML2AOT_INLINE V quick_log(V x) {
+  const Logarithm parts = logarithm(x);
+  const V found = fmadd(parts.s, parts.factor, parts.e) * splat(ln2);
+  return any(invert(is_normal(x))) ? with_library(std::log, found, is_normal(x), x) : found;
+}
+
+/// Within 2 + |n| units in the last place: about what rounding x has already cost.
+NEML2AOT_INLINE V quick_pow(V x, V n) {
+  const Logarithm parts = logarithm(x);
+  const V e = parts.e, factor = parts.factor, ns = n * parts.s;
   // n e can be large, so it is not rounded before its whole part is taken out.
   const V y = fmadd(ns, factor, n * e), shifted = y + splat(rounder);
   const V r = fmadd(ns, factor, fmsub(n, e, shifted - splat(rounder))) * splat(ln2);
   // Unloaded points have many zero bases.
   const Mask vanishes = both(equal(x, splat(0)), less(splat(0), n));
   const V found = select(vanishes, splat(0), Exponential{exp_bend(r, r), shifted}.value());
-  const Mask is_normal = both(less(splat(1e-307), x), less(x, splat(1e307)));
-  const Mask is_ordinary = either(vanishes, both(is_normal, less(abs(y), splat(1000))));
+  const Mask is_ordinary = either(vanishes, both(is_normal(x), less(abs(y), splat(1000))));
   return any(invert(is_ordinary)) ? with_library_pow(found, is_ordinary, x, n) : found;
 }
 
 #else
 
 NEML2AOT_INLINE V quick_exp(V x) { return exp(x); }
+NEML2AOT_INLINE V quick_log(V x) { return log(x); }
 NEML2AOT_INLINE V quick_cosh(V x) { return cosh(x); }
 NEML2AOT_INLINE V quick_sinh(V x) { return sinh(x); }
 NEML2AOT_INLINE V quick_tanh(V x) { return tanh(x); }
