@@ -24,7 +24,7 @@ from neml2aot.kernel.ir import Body, Choice, Compute, For, If, Kernel, Solve
 from neml2aot.kernel.place import place
 
 FILES, PAIR, POINTS = ["j2_plasticity", "viscoplasticity", "chaboche"], "stress:strain", 1024
-ONE_ITERATION = ("residual", "switch", "step", "judge", "finish")
+ONE_ITERATION = ("residual", "switch", "step", "size", "growth", "stiffness", "finish")
 
 
 def kernel_of(source: Path) -> Kernel:

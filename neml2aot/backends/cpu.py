@@ -22,7 +22,7 @@ def cpu_build(name: str, kernel: Kernel, dtype: str, cpu_target: str) -> Build:
     command = toolchain.kernel_command(cpu_target, dtype, with_lone)
     # A rare call into the C library must not keep values out of registers.
     if "clang" not in toolchain.version(*toolchain.compiler(cpu_target)):
-        command += ["-fcaller-saves"]
+        command += ["-fcaller-saves", "-fno-inline-functions-called-once"]
     if kernel.operations > MAX_COMPILED:
         command += toolchain.haste_flags(cpu_target)
 

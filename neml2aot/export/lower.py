@@ -246,7 +246,7 @@ class Lowering:
         return self._note(Call(update, lambda x: _split(x["branches"], rows), reads, writes))
 
     def _shortening(self, update: ImplicitUpdate, step: Part) -> Call:
-        """Give a time step its share of the time, from zero, so that a small one keeps its digits."""
+        """Give a step its share of the time. It runs from zero, so that a small one has digits."""
         assert isinstance(step.model, ImplicitStep)
         end, start = step.model.times
         self.examples[SHARE] = stand_in(Scalar, ())

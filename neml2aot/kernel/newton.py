@@ -53,8 +53,9 @@ def unknowns_of(segment: Implicit, sizes: Iterable[Sequence[int]]) -> list[Unkno
 
 @dataclass(frozen=True)
 class System:
-    """The cells `root` start as the guess. The residuals read the share of the step from the cell
-    `share`. The last `lifted` unknowns are overstresses. Continuation starts from the nodes `old`, if the guess does not lead to the old state."""
+    """The cells `root` start as the guess, and the residuals read the share of the step from the
+    cell `share`. The last `lifted` unknowns are overstresses. Continuation starts from the nodes
+    `old`, if the guess does not lead to the old state."""
 
     equations: Equations
     root: Sequence[int]

@@ -38,7 +38,7 @@ class Flow(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The unknowns after a flow with this drive, and the scalars of the return map that found them."""
+    """The unknowns after a flow with this drive, and the norms of the map that found them."""
 
     state: Sequence[int]
     drive: int
@@ -46,12 +46,12 @@ class Guess(NamedTuple):
 
 
 class ReturnMap:
-    """The `state`, the `excess` and the `squares` of the norms, as nodes of stand-ins: the `rate`,
-    and the `norms`. The first norm is the root in the excess. Each other one is the logarithm of its
-    square, in which even a steep static recovery is nearly linear.
+    """The `state`, the `excess` and the `squares`, as nodes of stand-ins: the `rate` and `norms`.
 
-    It `is_exact` if these are all the stand-ins. If not, some coefficient lags behind the state,
-    and the map is only a guess.
+    The first norm is the root of the first square, and lies in the excess. Each other norm, and
+    its square, is the logarithm of a sum of squares: in that even a steep static recovery is nearly
+    linear. The map `is_exact` if it needs no other stand-in. If it does, some coefficient lags
+    behind the state, and the map is only a guess.
     """
 
     def __init__(
@@ -59,42 +59,56 @@ class ReturnMap:
     ) -> None:
         self.g, self.flow, u = g, flow, flow.u
         (self.rate,), self.norms = g.stand_ins(1), g.stand_ins(1 + len(squares))
-        self._lagged = g.stand_ins(len(u))
-        logarithms = dict(zip(squares, self.norms[1:], strict=True))
-        known = {flow.rate: self.rate, root: self.norms[0]}
-        known |= {square: g("exp", x) for square, x in logarithms.items()}
-        for node in g.reachable(coefficients):
-            op, args, _ = g.nodes[node]
-            if op == "pow" and args[0] in squares and set(u).isdisjoint(g.reachable(args[1:])):
-                known[node] = g("exp", g("mul", args[1], logarithms[args[0]]))
+        self._lagged, self.is_sound = g.stand_ins(len(u)), True
+        known = self._stand_ins(root, squares, coefficients)
         frozen = g.substituted(coefficients, known | dict(zip(u, self._lagged, strict=True)))
         linear = g.substituted(flow.residuals, dict(zip(coefficients, frozen, strict=True)))
-        self.is_exact = set(self._lagged).isdisjoint(g.reachable(linear))
+        lagging = set(self._lagged).intersection(g.reachable(linear))
         # An unknown that is not linear in its own equation keeps its value.
         for i, lagged in enumerate(self._lagged):
-            if not self.is_exact and lagged in g.reachable([linear[i]]):
+            if lagged in lagging and lagged in g.reachable([linear[i]]):
                 linear[i] = g("sub", u[i], lagged)
-        # The tensor under the root is solved for first, as most steps need nothing else. The traces
-        # that go into it come before even that, or they would couple the components.
-        tensor = _tensor_under(g, root, flow)
-        uses = Counter(arg for node in g.reachable(tensor) for arg in set(g.nodes[node].args))
-        self._delays = dict.fromkeys(tensor, 1) | {x: 2 for x, count in uses.items() if count >= 3}
-        copies, last = g.stand_ins(len(tensor)), _constraint(g, flow)
-        self.is_sound, self.is_radial = True, last is None
-        system = [*linear, *(g("sub", *x) for x in zip(copies, tensor, strict=True))], [*u, *copies]
-        values = self._root(*system) if last is None else self._root_with(*system, last)
-        at_state = dict(zip([*u, *tensor], values, strict=True)) | {flow.rate: self.rate}
-        squares = g.substituted([*g.nodes[root].args, *(g("log", x) for x in squares)], at_state)
+
+        at_state = self._solve(linear, _tensor_under(g, root, flow)) | {flow.rate: self.rate}
+        logarithms = [g("log", square) for square in squares]
+        values = g.substituted([*g.nodes[root].args, *logarithms, *u], at_state)
         (excess,) = g.substituted([flow.excess], at_state | known)
-        self.excess, *found = without_repeats(g, [excess, *squares, *values[: len(u)]])
-        self.squares, self.state = found[: len(squares)], found[len(squares) :]
-        self.is_exact = self.is_exact and self._keeps_its_digits()
+        self.excess, *found = without_repeats(g, [excess, *values])
+        self.squares, self.state = found[: -len(u)], found[-len(u) :]
+        self.is_exact = not lagging and self._keeps_its_digits()
+
         # With no flow. Only the other norms act on the state then, and they are those of `u`.
-        self._start = dict(zip(self._lagged, u, strict=True))
-        self._start |= {x: g("log", square) for square, x in logarithms.items()}
+        self._start = dict(zip([*self._lagged, *self.norms[1:]], [*u, *logarithms], strict=True))
         self._start |= {new: old for old, new in known.items() if old not in squares}
         self._start[self.rate] = ZERO
         (self.trial_excess,) = g.substituted([self.excess], self.at_rest(ONE))
+
+    def _stand_ins(
+        self, root: int, squares: Sequence[int], coefficients: Sequence[int]
+    ) -> dict[int, int]:
+        """For the nodes that are held, to make the rest linear."""
+        g, logarithms = self.g, dict(zip(squares, self.norms[1:], strict=True))
+        known = {self.flow.rate: self.rate, root: self.norms[0]}
+        known |= {square: g("exp", x) for square, x in logarithms.items()}
+        for node in g.reachable(coefficients):
+            op, args, _ = g.nodes[node]
+            is_power = op == "pow" and args[0] in logarithms
+            if is_power and set(self.flow.u).isdisjoint(g.reachable(args[1:])):
+                known[node] = g("exp", g("mul", args[1], logarithms[args[0]]))
+        return known
+
+    def _solve(self, linear: Sequence[int], tensor: Sequence[int]) -> dict[int, int]:
+        """The values of the unknowns, and of the tensor under the root. That is solved for first,
+        as most steps need nothing else. The traces that go into it come before even that, or they
+        would couple the components."""
+        g, u = self.g, self.flow.u
+        uses = Counter(arg for node in g.reachable(tensor) for arg in set(g.nodes[node].args))
+        self._delays = dict.fromkeys(tensor, 1) | {x: 2 for x, count in uses.items() if count >= 3}
+        copies, last = g.stand_ins(len(tensor)), _constraint(g, self.flow)
+        self.is_radial = last is None
+        system = [*linear, *(g("sub", *x) for x in zip(copies, tensor, strict=True))], [*u, *copies]
+        values = self._root(*system) if last is None else self._root_with(*system, last)
+        return dict(zip([*u, *tensor], values, strict=True))
 
     def _root(self, linear: Sequence[int], u: Sequence[int]) -> list[int]:
         root = linear_root(self.g, linear, u, self._delays)
@@ -103,7 +117,7 @@ class ReturnMap:
 
     def _simplified(self, nodes: Sequence[int]) -> list[int]:
         """What the flow leaves alone, as it does a trace, is simpler with none, and is not the
-        difference of huge terms. An infinite norm takes away the flow's direction, but not its rate."""
+        difference of huge terms. An infinite norm takes away the direction of flow."""
         g, inner = self.g, self.g.reachable(nodes)
         limits = {self.rate: ZERO}, {self.norms[0]: g.const(math.inf)}
         return without_repeats(g, nodes, [x for at in limits for x in g.substituted(inner, at)])
@@ -136,7 +150,7 @@ class ReturnMap:
         return at | {self.norms[0]: self.g("sqrt", *self.g.substituted(self.squares[:1], at))}
 
     def defects(self) -> list[int]:
-        """Each norm less its value. The first has the slopes of norm / value - 1, which is linear."""
+        """Each norm less its value. The first has the slopes of norm / value, which is linear."""
         g, (square, *others) = self.g, self.squares
         norm, value = self.norms[0], g("sqrt", square)
         held, ratio = g("stop", value), g("stop", g("div", norm, value))
@@ -183,8 +197,8 @@ class ReturnMap:
             rate, drive = balance(excess, stiffness, count, drive)
             if count == 1:
                 found = dict(zip(behind, g.substituted(caught_up, at), strict=True))
-                at = {x: at[x] for x in (self.rate, self.norms[0], self.flow.share)} | found
-            # Softening can take it below zero. Its equation is linear, so any positive value will do.
+                at = {self.flow.share: ONE} | found
+            # Softening can take it below zero. Its equation is linear, so any positive value does.
             norm = g("abs", g("sub", norm, g("mul", fall, g("sub", rate, before))))
             at |= {self.rate: rate, self.norms[0]: norm}
         norms = [norm, *g.substituted(self.squares[1:], at)]

@@ -44,7 +44,7 @@ def find_shortcut(g: Graph, system: System) -> Shortcut | None:
     """It is for the equations as the file has them, with no overstress as an unknown."""
     full, share, count = system.equations, g.load(system.share), len(system.root) - system.lifted
     u = list(map(g.load, full.iterate[:count]))
-    overstresses = dict(g.nodes[row].args for row in full.residuals[count:])  # type: ignore[misc]
+    overstresses = {x: f for x, f in (g.nodes[row].args for row in full.residuals[count:])}
     with_share = g.substituted(full.residuals[:count], overstresses)
     switches = system.switches
     others = g.substituted([x.other for x in switches], overstresses)

@@ -69,11 +69,14 @@ def _is_past_a_tie(g: Graph, trial: Trial, excess: int) -> int:
 
 def _start(g: Graph, flow: Flow, trial: Trial, row: int | None, balance: Balance) -> Start:
     """By the return map if there is one. A guess that is not finite gives way to the file's."""
-    found = find_return_map(g, flow)
-    guess, may_hold = (found and _returned(g, found, trial, balance)) or (None, ONE)
-    if found and guess and found.is_exact:
-        return Start(guess.state, guess.drive, ZERO, may_hold, found, guess.norms)
-    guess = guess or _along_normal(g, flow, trial, row, balance)
+    found, may_hold = find_return_map(g, flow), ONE
+    if found and (guess := _returned(g, found, trial, balance)):
+        if not trial.known:
+            may_hold = g("not", g("lt", ZERO, *without_repeats(g, [found.trial_excess])))
+        if found.is_exact:
+            return Start(guess.state, guess.drive, ZERO, may_hold, found, guess.norms)
+    else:
+        guess = _along_normal(g, flow, trial, row, balance)
     is_sound = is_finite(g, guess.state)
     state = [g("select", is_sound, *x) for x in zip(guess.state, flow.u, strict=True)]
     return Start(state, g("select", is_sound, guess.drive, ZERO), ZERO, may_hold)
@@ -93,23 +96,17 @@ def _along_normal(g: Graph, flow: Flow, trial: Trial, row: int | None, balance: 
     return Guess([x for i, x in enumerate(state) if i != row], drive)
 
 
-def _returned(
-    g: Graph, found: ReturnMap, trial: Trial, balance: Balance
-) -> tuple[Guess, int] | None:
-    """The return map's guess and where the trial may hold, unless it costs more than it saves."""
+def _returned(g: Graph, found: ReturnMap, trial: Trial, balance: Balance) -> Guess | None:
+    """The return map's guess, unless it costs more than it saves."""
     guess = found.solved(balance)
+    # With the excess among them, these use what the test of the trial has computed.
     roots = [found.trial_excess, guess.drive, *guess.norms, *guess.state]
-    excess, drive, *rest = without_repeats(g, roots, trial.known)
+    _, drive, *rest = without_repeats(g, roots, trial.known)
     norms, state = rest[: len(guess.norms)], rest[len(guess.norms) :]
-    # It saves two or three iterations, and twice that where the flow turns, as in a sheet.
-    budget = trial.iteration * (3 if found.is_radial else 6)
     cost = g.cost(g.reachable(state, set(g.reachable([*trial.state, *trial.known]))))
-    may_hold = ONE if trial.known else g("not", g("lt", ZERO, excess))
-    return (Guess(state, drive, norms), may_hold) if cost <= budget or _is_radial(found) else None
-
-
-def _is_radial(found: ReturnMap) -> bool:
-    return found.is_exact and found.is_radial
+    # It saves about three iterations, and twice that where the flow turns, as in a sheet.
+    is_cheap = cost <= trial.iteration * (3 if found.is_radial else 6)
+    return Guess(state, drive, norms) if is_cheap or (found.is_exact and found.is_radial) else None
 
 
 def is_finite(g: Graph, nodes: Sequence[int]) -> int:

@@ -1,7 +1,7 @@
 """A Compute as data, for a small interpreter in the kernel.
 
 A C++ compiler takes a hundred times as long over an operation as over its row of numbers. So a
-large kernel keeps in this form the code that only points in trouble run.
+large kernel keeps in this form the code that only the careful path runs.
 """
 
 from __future__ import annotations

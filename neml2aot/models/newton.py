@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -124,7 +125,7 @@ class _Solver:
         limit = torch.where(is_rough, self.tolerance**0.5, u.new_tensor(self.tolerance))
         for _ in range(most + 1):
             binds, old_binds = _where(active, stage.switched(u, binds), binds), binds
-            r, inverse = self.equations.linearise(lambda x, b=binds: stage.residual(x, b), u)
+            r, inverse = self.equations.linearise(partial(stage.residual, binds=binds), u)
             norm = torch.linalg.vector_norm(r, dim=-1)
             norms.append(torch.where(active, norm, torch.nan))
             if stage is self.whole:
@@ -186,7 +187,7 @@ class _Solver:
             stride = torch.where(
                 is_first & moved, 1.0, stride * torch.where(moved | is_first, 2, 0.5)
             )
-            spent = spent + sum(~norm.isnan() for norm in step.norms).clamp(min=1)
+            spent = spent + (~torch.stack(step.norms).isnan()).sum(0).clamp(min=1)
             can_go_on = (stride > self.roundoff) & (stride < -math.log(self.tiny))
             active = active & ~solved & can_go_on & (spent < self.options.max_its**2)
         u, binds = _where(found.converged, found.u, u), _where(found.converged, found.binds, binds)

@@ -29,8 +29,7 @@ def lift_overstresses(program: Program) -> Program:
     """It has the same ports and derivatives. It is the last transform before a back end."""
     draft = Draft(program)
     draft.segments = [_lifted(draft, x) if isinstance(x, Implicit) else x for x in draft.segments]
-    pairs = {"input_pairs": program.input_pairs, "parameter_pairs": program.parameter_pairs}
-    return replace(draft.finished(), **pairs)
+    return draft.finished().with_pairs(program.pairs)
 
 
 def _downstream(
@@ -64,7 +63,7 @@ def _lifted(draft: Draft, solve: Implicit) -> Implicit:
     source, count = solve.residual.module, len(solve.unknowns)
     module = GraphModule(source, copy.deepcopy(source.graph))
     graph, inputs = module.graph, module.graph.find_nodes(op="placeholder")
-    # A bracket of integrated scalars alone is part of their own rates, whose growth the solver watches.
+    # A bracket of integrated scalars alone stays in their rates, where the solver sees its growth.
     kinds = zip(inputs, solve.unknowns, solve.integrated, strict=False)
     brackets = _brackets(
         module, [x for x, slot, is_step in kinds if draft.shapes[slot] or not is_step]
@@ -152,8 +151,8 @@ def _balanced(solve: Implicit, u: list[Tensor], givens: list[Tensor]) -> tuple[T
     module, count = solve.residual.module, len(u)
     inputs = module.graph.find_nodes(op="placeholder")
     overstresses, output = inputs[count : count + solve.lifted], module.graph.output_node()
-    rows, moving = output.args[0], [i for i in range(count) if solve.integrated[i]]
-    assert isinstance(rows, tuple | list)
+    rows: Any = output.args[0]
+    moving = [i for i in range(count) if solve.integrated[i]]
     at_rest = [u[0].new_zeros(())] * solve.lifted
 
     def run(known: Mapping[Node, Any], changes: Mapping[Node, Tensor]) -> dict[Node, Any]:
@@ -177,7 +176,7 @@ def _balanced(solve: Implicit, u: list[Tensor], givens: list[Tensor]) -> tuple[T
         )
         flowing = run(trial, {rate: (unit := trial[rate].detach().clone().requires_grad_())})
         pushes = [flowing[rows[i]] for i in moving]
-        fall = sum((a * b).sum() for a, b in zip(normals, pushes, strict=True))
+        fall = torch.stack([(a * b).sum() for a, b in zip(normals, pushes, strict=True)]).sum()
         (stiffness,) = torch.autograd.grad(fall, unit, retain_graph=True)
         guess = excess = excess.detach()
         for share in _SHARES:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from neml2aot.kernel.ir import Kernel
-from neml2aot.kernel.scalar.graph import Graph
+from neml2aot.kernel.scalar.graph import ZERO, Graph
 
 
 def simplify(kernel: Kernel) -> Kernel:
@@ -18,6 +18,8 @@ def simplify(kernel: Kernel) -> Kernel:
     uses.update(kernel.roots)
 
     def rule(g: Graph, node: int, op: str, *args: int) -> int:
+        if op == "add" and (guarded := _guarded(g, *args)) is not None:
+            return guarded
         if op not in ("add", "sub", "mul", "div", "neg"):
             return _other(g, op, *args)
         # A product that others share is there already, so splitting it may cost an operation.
@@ -48,6 +50,15 @@ def simplify(kernel: Kernel) -> Kernel:
         return g("add" if b > 0 else "sub", _scaled(g, a, x), _scaled(g, abs(b), y))
 
     return kernel.rewritten(rule)
+
+
+def _guarded(g: Graph, a: int, b: int) -> int | None:
+    """x + (c ? 0 : y) as c ? x : x + y, so that the usual case does not wait for the sum."""
+    for x, choice in ((a, b), (b, a)):
+        op, args, _ = g.nodes[choice]
+        if op == "select" and args[1] == ZERO and args[2] in g.constants:
+            return g("select", args[0], x, g("add", x, args[2]))
+    return None
 
 
 def _safe(factor: float) -> bool:

@@ -161,7 +161,7 @@ class Graph:
     def total(self, terms: Iterable[int], op: str = "add") -> int:
         """Short chains fuse into multiply-adds; long ones are split so that they can overlap."""
         items = [term for term in terms if op != "add" or term != ZERO]
-        if len(items) > 8:
+        if len(items) > 4:
             half = len(items) // 2
             return self(op, self.total(items[:half], op), self.total(items[half:], op))
         result = items[0] if items else ZERO

@@ -128,17 +128,6 @@ struct Lone : Pack {
   }
 };
 
-/// Follows the elastic shortcut whatever the point, and fails one that flows.
-template <class M, class Mode>
-struct Hasty : Lone<M, Mode> {
-  using Lone<M, Mode>::Lone;
-
-  NEML2AOT_INLINE bool is_quick(V holds) {
-    this->fail(invert(holds), -1);
-    return true;
-  }
-};
-
 /// Returns the status. The workspace has the parameters and the inputs.
 template <class M, class Mode, class Runner>
 NEML2AOT_INLINE int run_in_place(Runner&& lone) {
@@ -176,7 +165,7 @@ NEML2AOT_INLINE void run_one(P& point, V* w) {
   Lone<M, Mode> lone(nullptr, w, at.results);
   M::parameters([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.parameters[port.index]); });
   M::inputs([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.inputs[port.index]); });
-  point.status = is_hasty ? run_in_place<M, Mode>(Hasty<M, Mode>(nullptr, w, nullptr))
+  point.status = is_hasty ? run_in_place<M, Mode>(Elastic<Lone<M, Mode>>(Lone<M, Mode>(nullptr, w, nullptr)))
                           : run_whole<K, Mode>(w, M::sites ? at.results : nullptr);
   M::outputs([&](auto port) NEML2AOT_VISITOR { lone.store(port, at.outputs[port.index], 0); });
   NEML2AOT_EACH

@@ -2,10 +2,11 @@
 // one at a time. With NEML2AOT_HAS_LONE the library has both.
 #pragma once
 
-#ifndef NEML2AOT_CLONES
-#define NEML2AOT_CLONES
+#ifdef NEML2AOT_LONE
+#define NEML2AOT_BLOCK static __attribute__((unused))
+#else
+#define NEML2AOT_BLOCK static __attribute__((noinline, unused))
 #endif
-#define NEML2AOT_BLOCK static __attribute__((noinline, unused)) NEML2AOT_CLONES
 #define NEML2AOT_SHARED __attribute__((noinline))
 #define NEML2AOT_COLD __attribute__((noinline))
 #define NEML2AOT_RARE __attribute__((cold))
@@ -38,6 +39,9 @@
 namespace neml2aot::detail {
 
 extern "C" void neml2aot_run_alone(const Job* job, Outcome* outcome);
+
+/// In the mode of a job that a pack hands to `neml2aot_run_alone`.
+constexpr int32_t is_known_to_flow = 1 << 8;
 
 /// The modes that solvers call point by point.
 template <class Mode>
@@ -103,6 +107,7 @@ struct Sorter {
       one.begin = points.points[0];
       one.end = one.begin + 1;
       one.inputs = inputs;
+      one.mode |= &points == &slow ? is_known_to_flow : 0;
       neml2aot_run_alone(&one, &outcome);
     }
   }
@@ -130,14 +135,34 @@ NEML2AOT_SHARED void run_packs(const Job& job, Outcome& outcome) {
     sorter.finish();
 }
 
+/// The elastic shortcut alone, all inlined, so that no cell reaches memory. Returns the status.
 template <class M, class Mode>
-NEML2AOT_INLINE void run_point(const Job& job, Outcome& outcome) {
+__attribute__((flatten)) NEML2AOT_SHARED int32_t run_elastic(const Job& job) {
+  V w[workspace<M>];
+  PackRunner<M, Mode, Elastic<Pack>> runner(job, w);
+  runner.run(Window{job.begin, 1});
+  return int32_t(lane(runner.status, 0));
+}
+
+template <class M, class Mode>
+NEML2AOT_SHARED int32_t run_whole(const Job& job) {
   Runner<M, Mode> runner(job, static_cast<V*>(job.scratch));
   runner.run(Window{job.begin, 1});
+  return int32_t(lane(runner.status, 0));
+}
+
+template <class M, class Mode>
+NEML2AOT_INLINE void run_point(const Job& job, Outcome& outcome) {
+  int32_t status = -1;
+  // In a longer kernel the transfers count for little, and a second trial for much.
+  if constexpr (Mode::chooses && M::operations < 2000)
+    status = job.mode & is_known_to_flow ? -1 : run_elastic<M, Mode>(job);
+  if (status < 0)
+    status = run_whole<M, Mode>(job);
   if (job.status)
     job.status[job.begin] = 0;
-  if (any(nonzero(runner.status)))
-    report(job, outcome, job.begin, int32_t(lane(runner.status, 0)));
+  if (status)
+    report(job, outcome, job.begin, status);
 }
 
 template <class M, class Mode>
@@ -156,7 +181,7 @@ NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
 template <class M, class... Modes>
 constexpr Kernel make_kernel() {
   const auto run = [](const Job* job, Outcome* outcome) NEML2AOT_VISITOR -> const char* {
-    ((job->mode == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
+    (((job->mode & ~is_known_to_flow) == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
 #ifdef __AVX__
     // At -O1 g++ leaves this out, and a caller built without AVX then stalls for 100 ns.
     __builtin_ia32_vzeroupper();

@@ -44,6 +44,17 @@ struct Pack {
   }
 };
 
+/// Takes the elastic shortcut whatever the point, and gives one that flows a status of -1.
+template <class Base>
+struct Elastic : Base {
+  NEML2AOT_INLINE Elastic(const Base& base) : Base(base) {}
+
+  NEML2AOT_INLINE bool is_quick(const Mask& holds) {
+    this->fail(invert(holds), splat(-1));
+    return true;
+  }
+};
+
 /// In place of `if constexpr`, since the hosts' sources include this and are C++14.
 template <bool>
 struct Flag {};

@@ -30,15 +30,16 @@ NEML2AOT_INLINE void poison_point(const Job& job, int64_t point) {
 }
 
 /// Runs a point in each lane.
-template <class M, class Mode>
-struct PackRunner : Pack {
+template <class M, class Mode, class Base = Pack>
+struct PackRunner : Base {
+  using Base::w, Base::job, Base::status, Base::fail;
   static constexpr int points = lanes;
 
   Taint parameter_taint;
   bool parameters_vary = false;
 
   NEML2AOT_INLINE PackRunner(const Job& job, V* w)
-      : Pack{w, w + M::cells, Mode::directions, M::record, &job, splat(0)} {
+      : Base{Pack{w, w + M::cells, Mode::directions, M::record, &job, splat(0)}} {
     M::parameters(
         [&](auto port) { parameters_vary |= job.parameters[port.index].point_stride != 0; });
     load_parameters(Window{0, 1}, true, parameter_taint);
@@ -92,7 +93,10 @@ struct PackRunner : Pack {
     if (__builtin_expect(any(taint.mask()), false))
       fail(taint.mask(), splat(NEML2AOT_INPUT_NOT_FINITE));
 
-    Mode::run(static_cast<Pack&>(*this));
+    Mode::run(static_cast<Base&>(*this));
+    // It must not overwrite an input that it will read again.
+    if (lanes == 1 && lane(status, 0) < 0)
+      return;
 
     taint = {};
     const auto store = [&](const neml2aot_buffer& to, auto port) NEML2AOT_VISITOR {
