@@ -87,8 +87,9 @@ struct GraphSystem : Iterate<Real> {
       std::fill_n(this->root[i] + u.width - step_.overstresses, step_.overstresses, 0);
     detail::Newton<GraphSystem> newton{*this, options};
     const Mask left = points && !newton.solve(points, this->constant(0), history);
-    return detail::any(left) ? detail::Continuation<GraphSystem>{*this, options}.solve(left)
-                             : this->constant(0);
+    return detail::any(left)
+               ? detail::Continuation<GraphSystem>{*this, options, newton.spent}.solve(left)
+               : this->constant(0);
   }
 
   bool is_format_1() const { return step_.residual_tensors.empty(); }

@@ -125,7 +125,7 @@ struct Iterate {
   Lanes denoise(const Mask& mask) {
     Lanes sums = constant(0);
     each(mask, [&](int64_t i, int64_t c) {
-      if (std::abs(r[i][c]) <= noise[i][c])
+      if (std::abs(r[i][c]) <= noise[i][c] && std::isfinite(noise[i][c]))
         r[i][c] = 0;
       sums[i] += std::abs(r[i][c]);
     });

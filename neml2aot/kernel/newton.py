@@ -37,6 +37,8 @@ class Unknown:
     tensors: Sequence[range]
     is_integrated: bool = False
     may_jump: bool = False
+    # Of the scalars of a return map.
+    is_overstress: bool = False
     is_logarithm: bool = False
 
 
@@ -107,6 +109,10 @@ class Roles:
         self._size(u, du)
         moved = [g("add", x, d) for x, d in zip(u, du, strict=True)]
         self.add("finish", space.blend(self.mask, moved, self.root))
+        # The slope of a shut bracket says nothing of the flow, so a step ends just as it opens.
+        for i in (x.rows[0] for x in self.unknowns if x.is_overstress):
+            opens = g("and", g("lt", u[i], ZERO), g("lt", ZERO, moved[i]))
+            moved[i] = g("select", opens, g("mul", self._control("epsilon"), moved[i]), moved[i])
         self.add("advance", space.blend(self.mask, moved, self.u))
         self.add("norm", self._answer((g("mul", x, x) for x in r), self.r))
         self._continuation(u, r)
@@ -135,8 +141,11 @@ class Roles:
 
     def _noise(self, nodes: Sequence[int]) -> list[int]:
         g, each = self.g, self.g("mul", self.g.const(EPSILONS), self._control("epsilon"))
-        sizes = roundoff(g, nodes, self.space.loads(self.u))
-        return [g("select", g("lt", x, g.const(math.inf)), g("mul", each, x), ZERO) for x in sizes]
+        return [g("mul", each, x) for x in roundoff(g, nodes, self.space.loads(self.u))]
+
+    def _finite(self, x: int) -> int:
+        """A bound that overflows excuses nothing."""
+        return self.g("select", self.g("lt", x, self.g.const(math.inf)), x, ZERO)
 
     def _half_digits(self) -> int:
         return self.g("sqrt", self._control("epsilon"))
@@ -152,7 +161,8 @@ class Roles:
         g, switches = self.g, self.switches
         flips: dict[int, int] = {}
         violations: list[tuple[int, list[int]]] = []
-        noises = dict(zip(switches, self._noise([x.other for x in switches]), strict=True))
+        bounds = map(self._finite, self._noise([x.other for x in switches]))
+        noises = dict(zip(switches, bounds, strict=True))
         for unknown in self.unknowns:
             own, shares = [x for x in switches if x.row in unknown.rows], []
             for x in own:
@@ -265,7 +275,7 @@ class Roles:
         self.add("load_noise", self._load(loads))
         is_asked = g.as_mask(self._control("mask"))
         clean = [
-            g("select", g("and", is_asked, g("le", g("abs", x), bound)), ZERO, x)
+            g("select", g("and", is_asked, g("le", g("abs", x), self._finite(bound))), ZERO, x)
             for x, bound in zip(r, noise, strict=True)
         ]
         self.add("denoise", (self.r, clean), self._answer((g("abs", x) for x in clean), self.r))

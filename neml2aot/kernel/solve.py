@@ -95,10 +95,9 @@ class SolveBuilder:
             old[0] = g("minimum", *g.substituted([found.excess], rest), ZERO)
         residuals = [first, *defects]
         equations = Equations(residuals, cells, self.factorise(residuals, z), root, ())
-        unknowns = [
-            Unknown(x := range(i, i + 1), [x], may_jump=True, is_logarithm=i > 1)
-            for i in range(len(z))
-        ]
+        first_row, *norm_rows = (range(i, i + 1) for i in range(len(z)))
+        unknowns = [Unknown(first_row, [first_row], may_jump=True, is_overstress=not switches)]
+        unknowns += [Unknown(x, [x], may_jump=True, is_logarithm=x[0] > 1) for x in norm_rows]
         roles = Roles(
             space, self.name, System(equations, root, full.share, unknowns, switches, old=old)
         )

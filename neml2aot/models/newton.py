@@ -15,7 +15,7 @@ from torch import Tensor
 
 from neml2aot.models.equations import Equations, Inverse
 from neml2aot.models.model import Values
-from neml2aot.models.roundoff import with_roundoff
+from neml2aot.models.roundoff import finite, with_roundoff
 from neml2aot.models.solvers import Newton
 
 # Newton's method doubles the digits at each step, so a stage that needs more is too long.
@@ -34,7 +34,7 @@ class Attempt:
     # The points whose root is lost in round-off.
     is_lost: Tensor
 
-    def explain(self, point: tuple[int, ...]) -> str:
+    def explain(self, point: tuple[int, ...], most: int) -> str:
         """Why a point failed."""
         norms = [float(norm[point]) for norm in self.norms]
         shown = [f"{x:.3g}" for x in (norms[0], *(x for x in norms[1:] if not math.isnan(x)))]
@@ -43,7 +43,7 @@ class Attempt:
         if self.is_lost[point]:
             reason = "round-off hides the root, as when a stiff law takes a very long step"
         elif math.isfinite(norms[0]):
-            reason = "Newton's method did not converge within max_its"
+            reason = f"Newton's method did not converge with max_its = {most}"
         else:
             reason = "the residual is not finite at the first guess"
         return f"{reason}. Residual norms: {', '.join(shown)}"
@@ -55,8 +55,8 @@ def _where(points: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class _Stage:
-    """The equations for a share of the step. `rest` is 1 - share, and so much of `offsets` is
-    taken from the residuals that are not integrated in time. `old` has the others' last values."""
+    """The equations for a share of the step. `rest` is 1 - share. The variables that are
+    integrated in time start from `old`, and the other residuals lose (1 - share^2) `offsets`."""
 
     equations: Equations
     givens: Values
@@ -73,7 +73,7 @@ class _Stage:
         shortened = self.share * r + self.rest * (u - self.old)
         # The offset of a complementarity belongs to its limit.
         is_rate = equations.switch_rows(u) & (binds == 0)
-        relaxed = torch.where(is_rate, r, r - self.rest * self.offsets)
+        relaxed = torch.where(is_rate, r, r - self.rest * (1 + self.share) * self.offsets)
         return torch.where(equations.integrated_rows(u), shortened, relaxed)
 
     def noise(self, u: Tensor, binds: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class _Stage:
         other = torch.where(equations.switch_rows(u), self.residual(u, 1 - binds).detach(), 0.0)
         if not (other < 0).any():
             return binds
-        noise = self.noise(u, 1 - binds)
+        noise = finite(self.noise(u, 1 - binds))
         shares = torch.where(other < -noise, -other / noise, 0.0)
         variables = equations.rows.variables(u)
         worst = equations.rows.totals(shares).argmax(-1, keepdim=True)
@@ -138,7 +138,8 @@ class _Solver:
             stalls = active & ~(raw <= previous / 2) & ~(raw <= self.roundoff)
             stalls &= ~(norm < before / 2) | raw.isnan()
             if stalls.any():
-                r = torch.where(stalls[..., None] & (r.abs() <= stage.noise(u, binds)), 0.0, r)
+                is_noise = r.abs() <= finite(stage.noise(u, binds))
+                r = torch.where(stalls[..., None] & is_noise, 0.0, r)
                 du = _where((r == 0).all(-1), r, -inverse(r))
                 size = self.size(du, u, peaks)
             active = active & size.isfinite() & ~self.is_past_a_fold(inverse, u)

@@ -41,7 +41,12 @@ def with_roundoff(
         y = function(x.clone())
         tracker.next_copy = tracker.error_of
         bound = y.detach().clone()
-    return y, torch.where(bound < torch.inf, bound, 0.0)
+    return y, bound
+
+
+def finite(bound: Tensor) -> Tensor:
+    """A bound that overflows excuses nothing."""
+    return torch.where(bound < torch.inf, bound, 0.0)
 
 
 def _is_real(value: Any) -> bool:

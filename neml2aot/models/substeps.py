@@ -60,7 +60,7 @@ class Increment:
             if lost.any():
                 point = tuple(lost.nonzero()[0].tolist())
                 place = f"in the substep [{span[0][point]:g}, {span[1][point]:g}] " * (whole > 1)
-                reasons[point] = place + attempt.explain(point)
+                reasons[point] = place + attempt.explain(point, update.solver.max_its)
             start = start + length * solved
             # start & -start is the largest power of two that divides start.
             length = torch.where(solved, start & -start, length // 2)

@@ -100,6 +100,10 @@ class Implicit:
         return self.residual.reads[len(self.unknowns) :]
 
     @property
+    def names_krylov(self) -> bool:
+        return bool(self.krylov or self.input_krylov or self.parameter_krylov)
+
+    @property
     def integrated(self) -> tuple[bool, ...]:
         """For each unknown, whether its residual is u - u~1 - share dt rate."""
         return tuple(SHARE in causes for causes in self.residual.causes)

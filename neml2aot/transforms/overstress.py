@@ -25,10 +25,15 @@ aten = torch.ops.aten
 _SHARES = [2 ** (-16 / 2**i) for i in range(11)]
 
 
-def lift_overstresses(program: Program) -> Program:
-    """It has the same ports and derivatives. It is the last transform before a back end."""
+def lift_overstresses(program: Program, *, uses_krylov: bool) -> Program:
+    """It has the same ports and derivatives. It is the last transform before a back end.
+
+    A system for a Krylov solver stays as it is: that judges a norm, in which a stress would hide
+    the strains."""
     draft = Draft(program)
-    draft.segments = [_lifted(draft, x) if isinstance(x, Implicit) else x for x in draft.segments]
+    for i, x in enumerate(draft.segments):
+        if isinstance(x, Implicit) and not (uses_krylov and x.names_krylov):
+            draft.segments[i] = _lifted(draft, x)
     return draft.finished().with_pairs(program.pairs)
 
 

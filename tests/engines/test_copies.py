@@ -22,7 +22,7 @@ def pickled(x):
 @pytest.fixture(scope="module")
 def artifact(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copies") / "model"
-    compiled(SOURCE, folder, derivatives=["stress:strain"])
+    compiled(SOURCE, folder, derivatives=["stress:strain"], opt_level=0)
     return folder
 
 
@@ -42,8 +42,8 @@ def test_copy_keeps_the_solver_settings(artifact, inputs, twin_of, tmp_path, mon
     for model in (aoti.Model(artifact.name), neml2aot.load_string(stub).get_model("model")):
         monkeypatch.chdir(tmp_path)
         patient = twin_of(model)
-        model.set_solver_config(max_its=1)
-        with pytest.raises(ConvergenceError, match="in 1 iterations"):
+        model.set_solver_config(max_its=0)
+        with pytest.raises(ConvergenceError, match="in 0 iterations"):
             twin_of(model).jacobian(inputs)
         assert_matches(patient.jacobian(inputs)[1], aoti.Model(artifact).jacobian(inputs)[1], 0)
 

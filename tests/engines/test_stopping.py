@@ -1,4 +1,4 @@
-"""The stopping rule and its safeguards, on each engine, against roots that are known."""
+"""The test of acceptance and the careful path, on each engine, against roots that are known."""
 
 import math
 
@@ -47,14 +47,16 @@ def root(model, name, guess, load, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        # The iterates are 3/2, 17/12, 577/408 and 665857/470832, with the residuals 1/4, 1/144 and
-        # 1/166464. The step from the first that passes both tests is the last.
-        ({"substep_del_tol": 100, "abs_tol": 1}, 17 / 12),
-        ({"substep_del_tol": 100, "abs_tol": 0.01}, 577 / 408),
+        # The iterates are 3/2, 17/12, 577/408 and 665857/470832. The step that is within a
+        # thousandth of the option, as a share of the unknown, is the last.
+        ({"substep_del_tol": 100}, 17 / 12),
+        ({"substep_del_tol": 10}, 577 / 408),
+        ({"substep_del_tol": 0.01}, 665857 / 470832),
+        # No tolerance on the residual lets a point stop early.
         ({"substep_del_tol": 0.01, "abs_tol": 1}, 665857 / 470832),
     ],
 )
-def test_a_point_stops_when_both_its_step_and_its_residual_are_small(model, options, expected):
+def test_a_point_stops_when_its_step_is_small(model, options, expected):
     assert root(model, "square", 1, 2, **options) == pytest.approx(expected, rel=1e-15)
 
 
@@ -68,16 +70,16 @@ def test_a_root_that_is_lost_in_the_round_off_of_its_terms_passes(model):
     assert root(model, "offset", 1, 3e6 + 1e-9) == pytest.approx(1e-9 / 3, abs=1e-9)
 
 
-def test_a_point_that_diverges_starts_again_with_shorter_steps(model):
+def test_a_point_that_diverges_is_found_by_continuation(model):
     assert root(model, "flat", 0, 9) == pytest.approx(9, rel=1e-15)
 
 
-def test_a_point_that_crawls_takes_longer_steps(model):
+def test_a_point_that_crawls_is_found_by_continuation(model):
     # Full steps would take it down from the load by a twenty-first each, and need 290.
     assert root(model, "steep", 0, 2 + 2**21) == pytest.approx(2, rel=1e-15)
 
 
-def test_max_its_bounds_the_safeguards_too(model):
+def test_max_its_bounds_the_careful_path_too(model):
     with pytest.raises(neml2aot.ConvergenceError):
         root(model, "steep", 0, 2 + 2**21, max_its=3)
 

@@ -22,6 +22,14 @@ from neml2aot import ConvergenceError, InputError, aoti
 
 SOURCE = HIT / "viscoplasticity.i"
 SUBSTEPS = ["Models/update/max_substepping_level=8", "Models/update/incremental_variables=strain"]
+# c' = c^2 has no root after a step with c dt > 1/4, and none at all after a time of 1 / c.
+GROWTH = ["square/type=PerzynaPlasticFlowRate", "square/yield_function=c"]
+GROWTH += ["square/flow_rate=c_rate", "square/reference_stress=1", "square/exponent=2"]
+GROWTH += ["step_c/type=ScalarBackwardEulerTimeIntegration", "step_c/variable=c"]
+GROWTH += ["all/type=ComposedModel", "all/models='equations square step_c'"]
+GROWTH += ["predictor/unknowns_Scalar:='equivalent_plastic_strain c'"]
+GROWING = [*SUBSTEPS, *(f"Models/{line}" for line in GROWTH), "EquationSystems/system/model:=all"]
+GROWING += ["EquationSystems/system/unknowns:='plastic_strain equivalent_plastic_strain c'"]
 EVERYTHING = {"promoted": "*", "derivatives": [":"]}
 
 
@@ -33,7 +41,7 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module", params=["kernel", "pt2"])
 def artifact(request, folders):
     folder = folders / request.param
-    compiled(SOURCE, folder, emit=request.param, additional_args=SUBSTEPS, **EVERYTHING)
+    compiled(SOURCE, folder, emit=request.param, additional_args=GROWING, **EVERYTHING)
     return folder
 
 
@@ -44,13 +52,14 @@ def model(artifact):
 
 @pytest.fixture
 def eager():
-    return neml2aot.load_model(SOURCE, "model", post=SUBSTEPS)
+    return neml2aot.load_model(SOURCE, "model", post=GROWING)
 
 
 @pytest.fixture(scope="module")
 def inputs(artifact):
     """Unloaded, elastic, flowing, and a long jump."""
-    inputs = driven(SOURCE, aoti.Model(artifact), [1, 1, 6, 9], post=SUBSTEPS)[1]
+    inputs = driven(SOURCE, aoti.Model(artifact), [1, 1, 6, 9], post=GROWING)[1]
+    inputs["c~1"] += 0.1
     inputs["strain"][0] = 0
     inputs["strain"][3] += torch.tensor([1, 2, -1, 3, -2, 1]) * 2e-3
     return inputs
@@ -74,22 +83,23 @@ def assert_same_points(model, actual, expected):
         assert_close(value, expected[name], 0 if model.engine == "kernel" else 1e-12, what=name)
 
 
-def limit_iterations(model, eager, inputs):
-    """So few that the long jump must be split."""
-    whole = model.forward(inputs)["stress"]
-    model.set_solver_config(max_its=5)
+def too_long(model, eager, inputs):
+    """The inputs, where the long jump has no root as a whole, and must be split."""
+    model.set_solver_config(max_its=12)
     for update in updates(eager):
-        update.solver.max_its = 5
-    split = model.forward(inputs)["stress"]
-    assert torch.equal(split[:2], whole[:2])
+        update.solver.max_its = 12
+    growing = inputs | {"c~1": inputs["c~1"] + torch.tensor([0, 0, 0, 0.5])}
+    whole, split = (model.forward(x)["stress"] for x in (inputs, growing))
+    assert torch.equal(split[:3], whole[:3])
     assert not torch.allclose(split[3], whole[3], 1e-4)
+    return growing
 
 
 @pytest.mark.parametrize("split", [False, True], ids=["whole", "substeps"])
 def test_derivatives_agree_with_eager_and_with_differences(model, eager, inputs, split):
     tighten(model, eager)
     if split:
-        limit_iterations(model, eager, inputs)
+        inputs = too_long(model, eager, inputs)
     assert_agrees(model, Reference.of(eager, typed(eager, model, inputs)))
     assert_matches_differences(model, inputs)
 
@@ -119,6 +129,7 @@ def test_parameters_may_differ_from_point_to_point(model, eager, inputs):
 
 def test_solver_settings_take_effect_and_are_checked(model, inputs):
     model.set_solver_config(miters=0)
+    inputs = inputs | {"c~1": 0 * inputs["c~1"]}
     with pytest.raises(ConvergenceError, match=r"2 of 4 points.*point 2.*0 iterations") as caught:
         model.forward(inputs)
     assert caught.value.recoverable
@@ -164,8 +175,8 @@ def solvers(method, preconditioner, cache, roles):
         "BiCGStab,Full,chord,newton input",
     ],
 )
-def test_krylov_solvers_on_graphs(choice, eager, tmp_path):
-    lines = solvers(*choice.split(","))
+def test_krylov_solvers_on_graphs(choice, tmp_path):
+    lines, eager = solvers(*choice.split(",")), neml2aot.load_model(SOURCE, "model", post=SUBSTEPS)
     model = compiled(SOURCE, tmp_path / "model", emit="pt2", additional_args=lines, **EVERYTHING)
     assert any("matvec" in step for step in model.metadata["schedule"]["steps"])
     inputs = driven(SOURCE, model, [1, 4, 9], post=SUBSTEPS)[1]
@@ -186,7 +197,7 @@ def test_kernel_solves_directly_whatever_solver_is_named(tmp_path):
 @pytest.mark.parametrize("split", [False, True], ids=["whole", "substeps"])
 def test_point_does_not_depend_on_its_batch(model, eager, inputs, split):
     if split:
-        limit_iterations(model, eager, inputs)
+        inputs = too_long(model, eager, inputs)
 
     def run(points):
         outputs, blocks = model.jacobian(points)
@@ -203,13 +214,18 @@ def test_point_does_not_depend_on_its_batch(model, eager, inputs, split):
 
 @pytest.mark.parametrize("call", ["forward", "jacobian", "param_jacobian"])
 @pytest.mark.parametrize(
-    ("value", "reason"), [(torch.nan, "not finite"), (torch.inf, "not finite"), (1e9, "update")]
+    ("name", "value", "reason"),
+    [
+        ("strain", torch.nan, "not finite"),
+        ("strain", torch.inf, "not finite"),
+        ("c~1", 9, "update"),
+    ],
 )
-def test_bad_point_is_named_and_spares_the_rest(model, inputs, call, value, reason):
+def test_bad_point_is_named_and_spares_the_rest(model, inputs, call, name, value, reason):
     many = crowd(inputs, 1000)
     clean = model.forward(many)
-    spoilt = many | {"strain": many["strain"].clone()}
-    spoilt["strain"][613, 0] = value
+    spoilt = many | {name: many[name].clone()}
+    spoilt[name].view(1000, -1)[613, 0] = value
     with pytest.raises(ConvergenceError, match=f"1 of 1000 .* point 613.*{reason}") as caught:
         getattr(model, call)(spoilt)
     good, outputs = caught.value.converged_mask, caught.value.outputs

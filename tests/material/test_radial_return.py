@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from material.stepping import eager, history, inputs_at, source
+from material.stepping import eager, history, source
 from support import compiled
 
-from neml2aot import ConvergenceError
+from neml2aot import Model
 
 IDENTITY = np.array([1.0, 1, 1, 0, 0, 0])
 
@@ -70,9 +70,7 @@ RATE = {
         lambda rate, T: 60 * np.arcsinh((rate / 1e-4) ** 0.25),
     ),
 }
-# Eager evaluation has no return map to start from, so under a steep law its steps must be short.
-STEEP = {"norton": (1e-3, 3e-3), "sinh": (5e-4, 1e-3)}
-LONGEST_STEEP_STEP = 3e-3  # as docs/materials.md says
+STEEP = ("norton", "sinh")
 # C when cold and when hot, and gamma.
 BACK = {
     "none": ("", []),
@@ -106,15 +104,13 @@ def body(parts, unit):
     return "\n".join([ELASTIC, *texts]).replace("0u", f"0{unit}")
 
 
-def loads(points, steps, sizes=None):
-    """Steps of these sizes in strain and from 1e-3 to 1e3 in time, in and beyond the tables.
+def loads(points, steps, longest):
+    """Steps from 1e-5 in strain and from 1e-3 to 1e3 in time, in and beyond the tables.
     Every other point is strained along one axis, and the second step of some is empty."""
     random = np.random.default_rng(0)
     moves = random.normal(size=(steps, points, 6)) / 2
     moves[:, ::2] = moves[:, ::2, :1] * [1, -0.5, -0.5, 0, 0, 0]
-    moves *= 10 ** random.uniform(*np.log10(sizes or (1e-5, 0.1)), (steps, points, 1))
-    if sizes:
-        moves /= np.maximum(1, np.linalg.norm(moves, axis=-1, keepdims=True) / LONGEST_STEEP_STEP)
+    moves *= 10 ** random.uniform(-5, np.log10(longest), (steps, points, 1))
     T = random.uniform(200, 1000, (steps + 1, points))
     moves[1, ::5], T[2, ::5] = 0, T[1, ::5]
     spans = 10 ** random.uniform(-3, 3, (steps, points))
@@ -153,8 +149,10 @@ def radial_return(parts, strain, t, temperature):
     return np.array([*map(step, strain[1:], np.diff(t, axis=0), temperature[1:])])
 
 
-def check(model, parts, unit, points, sizes=None):
-    given = loads(points, 3, sizes)
+def check(model, parts, unit, points):
+    # Eager evaluation reads the law at the trial, where a hyperbolic sine would overflow.
+    is_limited = parts[1] == "sinh" and isinstance(model, Model)
+    given = loads(points, 3, 0.02 if is_limited else 0.1)
     results = history(model, **given)
     assert (results["equivalent_plastic_strain"][-1] > 1e-4).sum() > points / 3
     stress = results["stress"] / float(f"1{unit}")
@@ -165,16 +163,13 @@ def check(model, parts, unit, points, sizes=None):
 
 @pytest.mark.parametrize("parts", FEW, ids="-".join)
 def test_in_pascals(parts):
-    check(eager(body(parts, "e6")), parts, "e6", 60, STEEP.get(parts[1]))
+    check(eager(body(parts, "e6")), parts, "e6", 60)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parts", COMBINATIONS, ids="-".join)
 def test_every_combination_in_megapascals(parts):
-    # With a yield stress, the shortest steps would leave most points elastic.
-    yields = parts[0] not in ("creep", "hollomon")
-    sizes = (1e-3, 2e-3) if parts[1] == "sinh" and yields else STEEP.get(parts[1])
-    check(eager(body(parts, "")), parts, "", 200, sizes)
+    check(eager(body(parts, "")), parts, "", 200)
 
 
 @pytest.mark.parametrize(
@@ -187,19 +182,8 @@ def test_kernels_in_pascals(tmp_path, parts):
     check(compiled(tmp_path / "model.i", tmp_path / "model"), parts, "e6", 20_000)
 
 
-@pytest.mark.parametrize("engine", ["eager", pytest.param("kernel", marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", [x for x in FEW if x[1] in STEEP], ids="-".join)
-@torch.no_grad()
-def test_a_long_step_of_a_steep_law_is_right_or_fails(tmp_path, parts, engine):
-    """With no return map, as here, Newton starts high on the law."""
-    model = eager(body(parts, ""))
-    call, given = model.call_by_name, loads(200 if engine == "eager" else 8000, 2)
-    if engine == "kernel":
-        (tmp_path / "model.i").write_text(source(body(parts, "")))
-        call = compiled(tmp_path / "model.i", tmp_path / "model", opt_level=0).forward
-    with pytest.raises(ConvergenceError) as failure:
-        call(inputs_at(model, 1, {}, **given))
-    stress, passed = failure.value.outputs["stress"], failure.value.converged_mask
-    wanted = torch.tensor(radial_return(parts, **given)[0])
-    torch.testing.assert_close(stress.data[passed], wanted[passed], rtol=0, atol=1e-6)
-    assert passed.sum() > 0.7 * len(passed)
+def test_a_steep_law_needs_no_return_map(tmp_path, parts):
+    (tmp_path / "model.i").write_text(source(body(parts, "")))
+    check(compiled(tmp_path / "model.i", tmp_path / "model", opt_level=0), parts, "", 8000)

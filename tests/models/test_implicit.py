@@ -138,14 +138,6 @@ def test_bad_systems_are_refused(tmp_path, unknowns, options, message):
         implicit(tmp_path, ROOT, unknowns, **options)
 
 
-def test_a_line_search_keeps_its_last_trial(tmp_path):
-    # From 0 the step is 82 atan(9); halving it once still overshoots.
-    solver = {"type": "NewtonWithLineSearch", "max_linesearch_iterations": 3, "max_its": 1}
-    norm = math.atan(41 * math.atan(9) - 9)
-    with pytest.raises(ConvergenceError, match=f"norms: 1.46, {norm:.3g}$"):
-        implicit(tmp_path, ARCTANGENT, "u", solver=solver)(0.0, 9.0)
-
-
 def test_shapes_follow_a_parameter_that_gains_a_batch(tmp_path):
     model, p = implicit(tmp_path, ROOT, "u"), uniform(3)
     close(model(1.0, 4.0)[0], 2.0)

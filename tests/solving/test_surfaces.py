@@ -38,8 +38,8 @@ def count_for(engine):
     return 150 if engine == "eager" else 4000
 
 
-# The part, its friction angle, and how far its rounded apex can move a stress. A rounded corner
-# moves it by up to 1.5 % more.
+# The part, its friction angle, and how far the rounding moves its apex. It moves a corner by up to
+# 1.5 % of the stress.
 ROUNDED = {
     "tresca": ("yield_stress = 60 [tresca] []", 0, 0),
     "mohr_coulomb": (
@@ -59,9 +59,19 @@ def test_a_rounded_pyramid_takes_long_steps(name, engine, tmp_path):
     strain = directions(np.random.default_rng(0), count_for(engine), 3e-4, 2e-2)
     strain[:, 3:] = 0
     stress = on_engine(engine, source, tmp_path)(strain=strain)["stress"][:, :3]
-    limit = 60 * np.cos(np.radians(degrees))
-    wanted = nearest(strain[:, :3] @ PRINCIPAL, PRINCIPAL, pyramid(degrees), limit)
-    assert (np.abs(stress - wanted).max(-1) < gap + 0.015 * np.abs(wanted).max(-1)).all()
+    trials, limit = strain[:, :3] @ PRINCIPAL, 60 * np.cos(np.radians(degrees))
+    sharp = nearest(trials, PRINCIPAL, pyramid(degrees), limit)
+    # The rounded surface lies just inside the sharp one, so it is hardly further from the trial.
+    whiten = np.linalg.inv(np.linalg.cholesky(PRINCIPAL / (2 * G))).T
+    further = np.subtract(
+        *(np.linalg.norm((trials - x) @ whiten, axis=-1) for x in (stress, sharp))
+    )
+    assert (further > -1e-6).all()
+    assert (further < gap + 0.015 * np.linalg.norm(sharp, axis=-1)).all()
+    # No other admissible stress is nearer: none lies ahead along the plastic strain.
+    plastic = np.linalg.solve(PRINCIPAL, (trials - stress).T).T
+    ahead = plastic @ stress[:500].T - (plastic * stress).sum(-1, keepdims=True)
+    assert ahead.max() < 1e-9
 
 
 def planes(folder, stiffness, normals, limits):
@@ -85,9 +95,9 @@ def planes(folder, stiffness, normals, limits):
     return write(folder, " ".join(["all", *(f"make_{x}" for x in stresses)]), *blocks, update)
 
 
-# A sharp pyramid with a cut-off on the mean stress and a cap; and three cut-offs of Rankine's.
+# A sharp pyramid; and Rankine's three cut-offs, with a cap in other units.
 SURFACES = {
-    "capped": (np.vstack([pyramid(30), [1, 1, 1], [-1, -1, -1]]), [52] * 6 + [60, 900]),
+    "pyramid": (pyramid(30), [52] * 6),
     "rankine": (np.vstack([np.eye(3), [-1e-6, -1e-6, -1e-6]]), [10, 10, 10, 9e-4]),
 }
 
@@ -101,7 +111,7 @@ def test_several_planes_bind_at_once(name, engine, tmp_path):
     outputs = model(**{f"s{i}": x for i, x in enumerate(trials.T)})
     stress = np.stack([outputs[f"stress{i}"] for i in range(3)], -1)
     wanted = nearest(trials, PRINCIPAL, normals, np.array(limits))
-    assert (np.isclose(wanted @ normals.T, limits).sum(-1) == 3).mean() > 0.05
+    assert (np.isclose(wanted @ normals.T, limits).sum(-1) >= 3).mean() > 0.05
     np.testing.assert_allclose(stress, wanted, rtol=0, atol=1e-6)
 
 

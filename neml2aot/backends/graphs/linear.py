@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neml2aot.backends.graphs.flat import Flat, join
 from neml2aot.models.linear import dense_solve, schur_solve
-from neml2aot.models.roundoff import with_roundoff
+from neml2aot.models.roundoff import finite, with_roundoff
 from neml2aot.program import Implicit
 
 
@@ -52,6 +52,7 @@ class Dense:
             return self.residual(u, g)
         flipped = {segment.branches: 1 - self.values(u, g)[segment.branches]}
         other, noise = with_roundoff(lambda x: self.flat(self.values(x, g) | flipped), u, runs_in)
+        noise = finite(noise)
 
         def of_switches(vector: Tensor) -> list[Tensor]:
             rows = zip(vector.split(self.sizes), segment.switches, strict=True)

@@ -5,9 +5,10 @@
 
 namespace neml2aot::detail {
 
-/// Follows the root of  r(u; share) = (1 - share) r(old state; 0)  from share = 0 to 1. The share
-/// scales the time step. Beyond what `Newton` asks, a system offers
-///   set_share(share, 1 - share)
+/// Follows the root of  r(u; share) = (1 - share^2) r(old state; 0)  from share = 0 to 1. The share
+/// scales the time step. With its square, a plastic rate starts from zero too.
+/// Beyond what `Newton` asks, a system offers
+///   set_share(share, 1 - share^2)
 ///   rewind, anchor    u = the old state; notes its residual, as the right-hand side above
 ///   relax             subtracts that right-hand side from r
 ///   stay, save        root = u; keeps the branches
@@ -25,17 +26,23 @@ struct Continuation {
 
   System& system;
   const SolverOptions& o;
+  // The steps that each point has taken.
+  V spent;
   Newton<System> newton{system, o};
-  // The steps that each point has taken, and why it fails if it does.
-  V spent = all(0), reason = all(NEML2AOT_TOO_MANY_ITERATIONS);
+  V reason = all(NEML2AOT_TOO_MANY_ITERATIONS);
 
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
+
+  NEML2AOT_INLINE bool has_room() const { return o.max_iterations > stage_iterations; }
+
+  NEML2AOT_INLINE Mask can_step() const {
+    return less(spent, all(double(o.max_iterations) * (has_room() ? o.max_iterations : 1)));
+  }
 
   /// Returns each point's reason for failing, or 0.
   NEML2AOT_INLINE V solve(const Mask& points) {
     // Many points need no more than a pivot, or a look at their round-off.
-    const bool has_room = o.max_iterations > stage_iterations;
-    Mask solved = correct(points, points, has_room ? stage_iterations : 0);
+    Mask solved = correct(points, points);
     Mask active = except(points, solved);
     if (any(active)) {
       system.set_share(all(0), all(1), active);
@@ -45,7 +52,7 @@ struct Continuation {
       system.residual(active);
       const Mask broken = except(active, is_finite(system.norm()));
       reason = select(broken, all(NEML2AOT_RESIDUAL_NOT_FINITE), reason);
-      if (has_room)
+      if (has_room())
         solved = either(solved, follow(except(active, broken)));
     }
     system.set_share(all(1), all(0), points);
@@ -55,7 +62,7 @@ struct Continuation {
   /// The parameter is odds = share / (1 - share), which resolves both ends: a steep law may need a
   /// share of 1e-40. A stage multiplies it by a stride, which a success squares.
   NEML2AOT_INLINE Mask follow(Mask active) {
-    const V zero = all(0), one = all(1), budget = all(double(o.max_iterations) * o.max_iterations);
+    const V zero = all(0), one = all(1);
     const V rough = all(std::sqrt(newton.tolerance()));
     system.anchor(active);
     system.stay(active);
@@ -66,26 +73,27 @@ struct Continuation {
       const V tried = select(is_first, all(2) / stride, odds * stride);
       const Mask is_whole = less(one + odds, rough * tried);
       const V rest = select(is_whole, zero, one / (one + tried));
-      system.set_share(select(is_whole, one, tried * rest), rest, active);
+      const V share = select(is_whole, one, tried * rest);
+      system.set_share(share, rest * (one + share), active);
       system.restore(active);
-      const Mask reached = correct(active, is_whole, stage_iterations);
+      const Mask reached = correct(active, is_whole);
+      spent = select(active, spent + one, spent);
       system.save(reached);
       solved = either(solved, both(reached, is_whole));
       odds = select(reached, tried, odds);
       stride = select(is_first, select(reached, all(2), stride * stride),
                       select(reached, stride * stride, sqrt(stride)));
-      const Mask can_go_on = both(is_finite(stride), less(one + all(newton.noise()), stride));
-      active = both(except(active, solved), both(can_go_on, less(spent, budget)));
+      const Mask can_go_on = both(is_finite(stride), less(one + rough, stride));
+      active = both(except(active, solved), both(can_go_on, can_step()));
     }
     return solved;
   }
 
   /// Newton's method on one stage. Only the whole step needs all its digits.
-  NEML2AOT_INLINE Mask correct(Mask active, const Mask& is_whole, int most) {
+  NEML2AOT_INLINE Mask correct(Mask active, const Mask& is_whole) {
     Mask solved = except(active, active);
     V previous = all(0);
-    for (int iteration = 0; iteration <= most && any(active); ++iteration) {
-      spent = select(active, spent + all(1), spent);
+    for (int iteration = 0; iteration <= stage_iterations && any(active); ++iteration) {
       evaluate(active);
       const Mask switched = system.switch_branch(active);
       if (any(switched))
@@ -99,8 +107,9 @@ struct Continuation {
       const Mask is_fine = newton.has_converged(size, previous, newton.tolerance());
       const Mask done = except(both(active, either(is_fine, except(is_rough, is_whole))), switched);
       solved = either(solved, done);
-      active = both(except(active, done), is_finite(size));
+      active = both(except(active, done), both(is_finite(size), can_step()));
       system.advance(active);
+      spent = select(active, spent + all(1), spent);
       previous = raw;
     }
     return any(solved) ? finish(solved) : solved;

@@ -24,6 +24,8 @@ template <class System, class V = typename System::Value, class Mask = typename 
 struct Newton {
   System& system;
   const SolverOptions& o;
+  // The steps that each point has taken.
+  V spent = all(0);
 
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
 
@@ -76,6 +78,7 @@ struct Newton {
       if (!any(active) || iteration >= o.max_iterations)
         return solved;
       system.advance(active);
+      spent = select(active, all(iteration + 1), spent);
       previous = size;
     }
   }

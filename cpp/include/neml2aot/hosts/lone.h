@@ -165,8 +165,9 @@ NEML2AOT_INLINE void run_one(P& point, V* w) {
   Lone<M, Mode> lone(nullptr, w, at.results);
   M::parameters([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.parameters[port.index]); });
   M::inputs([&](auto port) NEML2AOT_VISITOR { lone.load(port, at.inputs[port.index]); });
-  point.status = is_hasty ? run_in_place<M, Mode>(Elastic<Lone<M, Mode>>(Lone<M, Mode>(nullptr, w, nullptr)))
-                          : run_whole<K, Mode>(w, M::sites ? at.results : nullptr);
+  point.status =
+      is_hasty ? run_in_place<M, Mode>(Elastic<Lone<M, Mode>>(Lone<M, Mode>(nullptr, w, nullptr)))
+               : run_whole<K, Mode>(w, M::sites ? at.results : nullptr);
   M::outputs([&](auto port) NEML2AOT_VISITOR { lone.store(port, at.outputs[port.index], 0); });
   NEML2AOT_EACH
   for (int k = 0; k < lone.kept; ++k)

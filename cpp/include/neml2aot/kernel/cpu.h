@@ -181,7 +181,8 @@ NEML2AOT_INLINE void run_mode(const Job& job, Outcome& outcome) {
 template <class M, class... Modes>
 constexpr Kernel make_kernel() {
   const auto run = [](const Job* job, Outcome* outcome) NEML2AOT_VISITOR -> const char* {
-    (((job->mode & ~is_known_to_flow) == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()), ...);
+    (((job->mode & ~is_known_to_flow) == Modes::mode ? run_mode<M, Modes>(*job, *outcome) : void()),
+     ...);
 #ifdef __AVX__
     // At -O1 g++ leaves this out, and a caller built without AVX then stalls for 100 ns.
     __builtin_ia32_vzeroupper();

@@ -116,8 +116,8 @@ struct System {
   NEML2AOT_INLINE void accept(const Mask& mask) { S::on_accept(at(mask)); }
   NEML2AOT_INLINE void restart(const Mask& mask) { S::on_restart(at(mask)); }
 
-  NEML2AOT_COLD V solve_carefully(const Mask& points) {
-    return Continuation<System>{*this, pack.job->solvers[S::segment]}.solve(points);
+  NEML2AOT_COLD V solve_carefully(const Mask& points, const V& spent) {
+    return Continuation<System>{*this, pack.job->solvers[S::segment], spent}.solve(points);
   }
 
   /// Returns each point's reason for failing, or 0.
@@ -125,7 +125,7 @@ struct System {
     Newton<System> newton{*this, pack.job->solvers[S::segment]};
     const Mask left = except(points, newton.solve(points, pack.w[S::previous], pack.job->history));
     if (has_careful_path && any(left))
-      return solve_carefully(left);
+      return solve_carefully(left, newton.spent);
     return select(left, splat(NEML2AOT_TOO_MANY_ITERATIONS), splat(0));
   }
 
