@@ -222,7 +222,7 @@ private:
         span[i][0] = Real(start[i]), span[i][1] = Real(end[i]);
       this->g = chunk.values_.pack(this->step_.reads);
       this->root = this->u;
-      this->peaks = T(span.rows, this->peaks.width);
+      this->firsts = T(span.rows, this->firsts.width);
       this->stale = true;
     }
     void accept(const Mask& mask) {

@@ -255,7 +255,7 @@ struct GraphSystem : Iterate<Real> {
     each(mask, [&](int64_t i, int64_t c) { u[i][c] = this->root[i][c]; });
     restore_branches(mask);
     for (const int64_t i : rows_of(mask)) {
-      std::fill_n(this->peaks[i], this->peaks.width, 0);
+      std::fill_n(this->firsts[i], this->firsts.width, 0);
       stale[i] = true;
     }
   }

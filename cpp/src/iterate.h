@@ -16,10 +16,10 @@ struct Iterate {
   static constexpr double epsilon = std::numeric_limits<Real>::epsilon();
 
   std::vector<Unknown> unknowns;
-  // `slopes` is the diagonal of the Jacobian, or 1 where that is not known. `peaks` has the largest
-  // size of each variable so far.
+  // `slopes` is the diagonal of the Jacobian, or 1 where that is not known. `firsts` has the first
+  // size of each variable that was not zero.
   T u, root = u, r{u.rows, u.width}, du = r, noise = r, slopes = r, offsets = r,
-       peaks{u.rows, int64_t(unknowns.size())};
+       firsts{u.rows, int64_t(unknowns.size())};
 
   Iterate(const T& guess, std::vector<Unknown> unknowns) : unknowns(unknowns), u(guess) {
     slopes.data.assign(slopes.data.size(), 1);
@@ -49,22 +49,29 @@ struct Iterate {
     return sum;
   }
 
-  Lanes norm() const { return r.dot(r); }
+  Lanes norm() const {
+    Lanes sums = constant(0);
+    for (int64_t i = 0; i < r.rows; ++i)
+      sums[i] = length(r[i], 0, r.width);
+    return sums;
+  }
 
   Lanes size(const Mask& mask) {
     Lanes sizes = constant(0);
     for (const int64_t i : rows_of(mask))
       for (size_t k = 0; k < unknowns.size(); ++k) {
         const Unknown& x = unknowns[k];
-        const Real peak = peaks[i][k] = std::max(peaks[i][k], Real(length(u[i], x.begin, x.end)));
-        // A site holds the round-off of the others, and a root of zero that of earlier iterates.
-        const double floor = epsilon * peak + std::numeric_limits<Real>::min();
+        const double size = length(u[i], x.begin, x.end);
+        const double first = firsts[i][k] = firsts[i][k] > 0 ? firsts[i][k] : Real(size);
+        // A site holds the round-off of the others, and a root of zero that of the first iterate.
+        const double floor = epsilon * (first + size) + std::numeric_limits<Real>::min();
         for (int64_t c = x.begin; c < x.end; c += x.tensor) {
           const double step = length(du[i], c, c + x.tensor);
           const double ratio = step / (length(u[i], c, c + x.tensor) + floor + step);
           sizes[i] += ratio * ratio;
         }
-        if (!x.may_jump && 0 < peak && peak < std::sqrt(epsilon) * length(du[i], x.begin, x.end))
+        const double reach = std::sqrt(epsilon) * (size + length(du[i], x.begin, x.end));
+        if (!x.may_jump && 0 < first && first < reach)
           sizes[i] = NAN;
       }
     return sizes;
@@ -73,6 +80,8 @@ struct Iterate {
   void advance(const Mask& mask) {
     each(mask, [&](int64_t i, int64_t c) { u[i][c] += du[i][c]; });
   }
+
+  void leap(const Mask& mask) { advance(mask); }
 
   void finish(const Mask& mask) {
     each(mask, [&](int64_t i, int64_t c) { root[i][c] = u[i][c] + du[i][c]; });
@@ -87,7 +96,7 @@ struct Iterate {
   }
 
   bool is_stiff(int64_t i, int64_t c) const {
-    return std::abs(slopes[i][c]) * std::sqrt(epsilon) > 1;
+    return !(std::abs(slopes[i][c]) * std::sqrt(epsilon) <= 1);
   }
 
   template <class Test>
@@ -122,14 +131,15 @@ struct Iterate {
         mask, [&](int64_t i, int64_t c, auto&) { r[i][c] = is_stiff(i, c) ? noise[i][c] : 0; });
   }
 
-  Lanes denoise(const Mask& mask) {
-    Lanes sums = constant(0);
+  Mask denoise(const Mask& mask) {
+    Mask changed(false, u.rows);
     each(mask, [&](int64_t i, int64_t c) {
-      if (std::abs(r[i][c]) <= noise[i][c] && std::isfinite(noise[i][c]))
+      if (r[i][c] != 0 && std::abs(r[i][c]) <= noise[i][c] && std::isfinite(noise[i][c])) {
         r[i][c] = 0;
-      sums[i] += std::abs(r[i][c]);
+        changed[i] = true;
+      }
     });
-    return sums;
+    return changed;
   }
 };
 

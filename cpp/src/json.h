@@ -1,9 +1,11 @@
-// Checked reading of the numbers in metadata.json.
+// What the readers of metadata.json share.
 #pragma once
 
 #include <stdexcept>
 
 #include <nlohmann/json.hpp>
+
+#include "metadata.h"
 
 namespace neml2aot::core {
 
@@ -28,5 +30,7 @@ inline std::vector<int64_t> shape_of(const Json& value, int64_t least = 1) {
     shape.push_back(bounded(extent, least));
   return shape;
 }
+
+Schedule read_schedule(const Json& json, const Metadata& metadata);
 
 } // namespace neml2aot::core

@@ -5,11 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <nlohmann/json_fwd.hpp>
-
 namespace neml2aot::core {
-
-struct Metadata;
 
 using Slots = std::vector<int>;
 
@@ -72,7 +68,5 @@ struct Schedule {
   std::vector<Step> steps;
   size_t files = 0;
 };
-
-Schedule read_schedule(const nlohmann::json& json, const Metadata& metadata);
 
 } // namespace neml2aot::core

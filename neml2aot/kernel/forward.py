@@ -19,8 +19,8 @@ from neml2aot.kernel.ir import (
 )
 from neml2aot.kernel.linear import Jacobian
 from neml2aot.kernel.lower import Primal
-from neml2aot.kernel.scalar.differentiate import push_forward
-from neml2aot.kernel.scalar.graph import ONE, Graph
+from neml2aot.kernel.scalar.differentiate import pull_back, push_forward
+from neml2aot.kernel.scalar.graph import ONE, ZERO, Graph
 from neml2aot.kernel.workspace import compute
 from neml2aot.program import Pair, Port
 
@@ -36,6 +36,19 @@ def _of_cells(g: Graph, slopes: Slopes, tangents: dict[int, int]) -> dict[int, i
     return dict(
         zip(map(g.load, slopes.cells), push_forward(g, slopes.nodes, tangents), strict=True)
     )
+
+
+def _columns(g: Graph, rows: Sequence[int], seeds: Sequence[dict[int, int]]) -> list[list[int]]:
+    """The rows' tangents in each direction: forwards, or from their gradients if that is cheaper."""
+    forwards = [push_forward(g, rows, x) for x in seeds]
+    if len(rows) > len(seeds):
+        return forwards
+    sources = sorted({node for x in seeds for node in x})
+    gradients = [pull_back(g, [(row, ONE)], sources).values() for row in rows]
+    backwards = [
+        [g.dot(row, (x.get(node, ZERO) for node in sources)) for row in gradients] for x in seeds
+    ]
+    return min(forwards, backwards, key=lambda x: g.cost(g.reachable(itertools.chain(*x))))
 
 
 def _each_way(primal: Primal, name: str, extend: Callable[[Body, str], Body]) -> Body:
@@ -67,7 +80,7 @@ def unrolled_jacobian(primal: Primal) -> Mode:
             if not isinstance(statement, Solve | Root):
                 continue
             equations = statement.equations
-            columns = [push_forward(g, equations.residuals, seeds) for seeds in tangents.values()]
+            columns = _columns(g, equations.residuals, list(tangents.values()))
             if any(map(any, columns)):
                 solved = jacobian_of(primal, statement, name).solve(columns)
                 body += solved.each
@@ -76,7 +89,7 @@ def unrolled_jacobian(primal: Primal) -> Mode:
         stores = []
         for pair, cells in zip(pairs, blocks, strict=True):
             rows, wrt = primal.nodes(pair.output.slot), primal.nodes(pair.wrt.slot)
-            columns = [push_forward(g, rows, tangents[node]) for node in wrt]
+            columns = _columns(g, rows, [tangents[node] for node in wrt])
             stores.append((cells, list(itertools.chain(*zip(*columns, strict=True)))))
         return *body, compute(f"{name}_outputs", *stores)
 

@@ -80,8 +80,8 @@ class Roles:
         self.controls = {key: space.new(key)[0] for key in _CONTROLS} | {"share": system.share}
         self.mask, self.branches = self.controls["mask"], [x.branch for x in self.switches]
         self.r, self.offsets = space.like("r", self.u), space.like("offset", self.u)
-        # The largest size that each variable has had in this solve.
-        self.peaks = space.new("peak", len(self.unknowns))
+        # The first size of each variable in this solve that was not zero.
+        self.firsts = space.new("first", len(self.unknowns))
         self._saved_branches = space.like("saved", self.branches)
         self.partial = (*self.offsets, *self._saved_branches)
         self.bodies: dict[str, Body] = {}
@@ -90,7 +90,7 @@ class Roles:
     def fresh(self, branch: int = ZERO, previous: int = ZERO) -> list[Stores]:
         """What goes with a guess. `previous` is the size of the step that led to it."""
         return [
-            (self.peaks, [ZERO] * len(self.peaks)),
+            (self.firsts, [ZERO] * len(self.firsts)),
             (self.branches, [branch] * len(self.branches)),
             ([self.controls["previous"]], [previous]),
         ]
@@ -114,7 +114,8 @@ class Roles:
             opens = g("and", g("lt", u[i], ZERO), g("lt", ZERO, moved[i]))
             moved[i] = g("select", opens, g("mul", self._control("epsilon"), moved[i]), moved[i])
         self.add("advance", space.blend(self.mask, moved, self.u))
-        self.add("norm", self._answer((g("mul", x, x) for x in r), self.r))
+        self._leap(u, du, moved)
+        self.add("norm", self._answer((g("abs", x) for x in r), self.r))
         self._continuation(u, r)
         self._growth(u, du)
         self._roundoff(u, r)
@@ -184,31 +185,51 @@ class Roles:
         self.add("switch", (self.branches, branches), self._count(flips))
 
     def _size(self, u: list[int], du: list[int]) -> None:
-        g, epsilon, squares, firsts, peaks, runaways = (
-            self.g,
-            self._control("epsilon"),
-            [],
-            [],
-            [],
-            [],
-        )
-        for unknown, peak in zip(self.unknowns, self.space.loads(self.peaks), strict=True):
+        g, squares, cells, firsts, runaways = self.g, [], [], [], []
+        for unknown, first in zip(self.unknowns, self.space.loads(self.firsts), strict=True):
             own = [self.u[rows[0]] for rows in unknown.tensors]
             sizes, steps = ([self._length(x, rows) for rows in unknown.tensors] for x in (u, du))
             sizes = [ONE] if unknown.is_logarithm else sizes
             size = self._sum(sizes, own)
-            peak = g("select", g("lt", peak, size), size, peak)
-            # A site holds the round-off of the others, and a root of zero that of earlier iterates.
-            floor = g("add", g("mul", epsilon, peak), self._control("tiny"))
+            first = g("select", g("lt", ZERO, first), first, size)
+            # A site holds the round-off of the others, and a root of zero that of the first iterate.
+            floor = g("mul", self._control("epsilon"), g("add", first, size))
             for length, step in zip(sizes, steps, strict=True):
-                ratio = g("div", step, g.total([length, floor, step]))
+                ratio = g("div", step, g.total([length, floor, self._control("tiny"), step]))
                 squares.append(g("mul", ratio, ratio))
-            is_large = g("lt", peak, g("mul", self._half_digits(), self._sum(steps, own)))
-            runaways.append(ZERO if unknown.may_jump else g("and", is_large, g("lt", ZERO, peak)))
-            firsts += own
-            peaks.append(peak)
-        size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, firsts))
-        self.add("size", ([self.controls["answer"]], [size]), (self.peaks, peaks))
+            if not unknown.may_jump:
+                reach = g("mul", self._half_digits(), g("add", size, self._sum(steps, own)))
+                runaways.append(g("and", g("lt", ZERO, first), g("lt", first, reach)))
+            cells += own
+            firsts.append(first)
+        size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, cells))
+        self.add("size", ([self.controls["answer"]], [size]), (self.firsts, firsts))
+
+    def _leap(self, u: list[int], du: list[int], moved: list[int]) -> None:
+        """Where the factors cost far more than a residual, they serve a second step, if that
+        contracts (Shamanskii, 1967). The order of convergence is then three."""
+        g, residuals, factors = self.g, self.equations.residuals, self.equations.factors
+        again = factors.solve(g.substituted(residuals, dict(zip(u, moved, strict=True))))
+        first = set(g.reachable([*residuals, *factors.solve(self.space.loads(self.r))]))
+        self.bodies["leap"] = self.bodies["advance"]
+        if (
+            g.site_cells
+            or factors.doubt == ONE
+            or g.cost(first) < 4 * g.cost(g.reachable(again, first))
+        ):
+            return
+        lengths = ([self._length(x, each.rows) for x in (again, du)] for each in self.unknowns)
+        contracts = g.total((g("le", g("add", a, a), b) for a, b in lengths), "and")
+        further = [
+            g("add", x, g("select", contracts, d, ZERO)) for x, d in zip(moved, again, strict=True)
+        ]
+        # A long statement is cut into several functions, which must all see the old iterate.
+        cells = self.space.like("further", self.u)
+        self.add("leap", self.space.blend(self.mask, self.space.loads(cells), self.u))
+        self.bodies["leap"] = (
+            compute(f"{self.name}_further", (cells, further)),
+            *self.bodies["leap"],
+        )
 
     def _continuation(self, u: list[int], r: list[int]) -> None:
         g, space, mask, saved = self.g, self.space, self.mask, self._saved_branches
@@ -230,7 +251,7 @@ class Roles:
             "restore",
             space.blend(mask, space.loads(self.root), self.u),
             space.blend(mask, space.loads(saved), self.branches),
-            space.blend(mask, [ZERO] * len(self.peaks), self.peaks),
+            space.blend(mask, [ZERO] * len(self.firsts), self.firsts),
         )
 
     def _slopes(self, unknown: Unknown, u: list[int]) -> dict[int, int]:
@@ -255,6 +276,12 @@ class Roles:
         is_reversed = {i: g("and", x, g("le", du[i], ZERO)) for i, x in grows.items()}
         self.add("reversed", self._count(is_reversed))
 
+    def _exceeds_half_digits(self, nodes: Iterable[int]) -> int:
+        g = self.g
+        size = g.total(g("abs", x) for x in nodes)
+        is_moderate = g("le", g("mul", self._half_digits(), size), ONE)
+        return ZERO if size in g.constants else g("not", is_moderate)
+
     def _roundoff(self, u: list[int], r: list[int]) -> None:
         g, space = self.g, self.space
         cells = space.like("noise", self.u)
@@ -262,14 +289,13 @@ class Roles:
         for x in (x for x in self.unknowns if x.is_integrated):
             slopes = self._slopes(x, u)
             for rows in x.tensors:
-                slope = g.total(g("abs", slopes[i]) for i in rows)
-                is_stiff = g("lt", ONE, g("mul", self._half_digits(), slope))
-                stiff[rows[0]] = ZERO if slope in g.constants else is_stiff
+                stiff[rows[0]] = self._exceeds_half_digits(slopes[i] for i in rows)
                 loads |= {i: g("select", stiff[rows[0]], noise[i], ZERO) for i in rows}
-        # The pivots tell the same at no cost, since their product is the determinant.
-        if stiff and (pivots := self.equations.factors.pivots):
-            sizes = g.total(g("abs", x) for x in pivots)
-            stiff = {0: g("lt", ONE, g("mul", self._half_digits(), sizes))}
+        # Sound pivots tell the same at no cost, since their product is the determinant.
+        if stiff and (factors := self.equations.factors).pivots:
+            stiff = {
+                0: g("or", g.as_mask(factors.doubt), self._exceeds_half_digits(factors.pivots))
+            }
         self.add("stiffness", self._count(stiff))
         self.add("bound", (cells, self._noise(self.equations.residuals)))
         self.add("load_noise", self._load(loads))
@@ -278,4 +304,5 @@ class Roles:
             g("select", g("and", is_asked, g("le", g("abs", x), self._finite(bound))), ZERO, x)
             for x, bound in zip(r, noise, strict=True)
         ]
-        self.add("denoise", (self.r, clean), self._answer((g("abs", x) for x in clean), self.r))
+        changed = {i: g("lt", g("abs", clean[i]), g("abs", x)) for i, x in enumerate(r)}
+        self.add("denoise", (self.r, clean), self._count(changed))

@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass, field
 
 from neml2aot.kernel.ir import (
+    AFTER_STEP,
     Body,
     Choice,
     Compute,
@@ -86,7 +87,7 @@ class _Placer:
         loose = written - {*solve.settled, *solve.staged}
         at_root = self._without(self.visit(solve.roles["step"], at_iterate), loose)
         for role, body in solve.roles.items():
-            self.visit(body, at_root if role == "accept" else at_iterate)
+            self.visit(body, at_root if role in AFTER_STEP else at_iterate)
         return known if solve.level else at_root
 
     def _cut(self, statement: Compute, known: _Known) -> list[_Part]:

@@ -98,14 +98,16 @@ class _Solver:
     def __init__(self, options: Newton, whole: _Stage, dtype: torch.dtype) -> None:
         self.options, self.whole, self.equations = options, whole, whole.equations
         self.epsilon, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
-        self.roundoff = 1024 * self.epsilon
+        self.roundoff = 64 * self.epsilon
         self.tolerance = max(1e-3 * options.substep_del_tol, self.roundoff)
 
-    def size(self, du: Tensor, u: Tensor, peaks: Tensor) -> Tensor:
-        """The step as a share of the unknowns, tensor by tensor. NaN if it runs away."""
-        columns, step = self.equations.columns, self.equations.columns.sizes(du)
-        shares = du.abs() / (columns.sizes(u) + step + self.epsilon * peaks + self.tiny)
-        runs_away = (peaks > 0) & (peaks < self.epsilon**0.5 * columns.totals(du))
+    def size(self, du: Tensor, u: Tensor, firsts: Tensor) -> Tensor:
+        """The step as a share of the unknowns, tensor by tensor. It is NaN if it takes a variable
+        half the digits beyond its first size."""
+        columns = self.equations.columns
+        floor = self.epsilon * (firsts + columns.totals(u)) + self.tiny
+        shares = du.abs() / (columns.sizes(u) + columns.sizes(du) + floor)
+        runs_away = (firsts > 0) & (firsts < self.epsilon**0.5 * columns.totals(u + du))
         # An integrated variable or a rate may jump from next to nothing.
         runs_away &= ~(self.equations.integrated_rows(u) | self.equations.switch_rows(u))
         size = columns.sizes(shares).amax(-1)
@@ -120,7 +122,7 @@ class _Solver:
     def newton(self, stage: _Stage, u: Tensor, binds: Tensor, active: Tensor, most: int) -> Attempt:
         """Full steps. Only the whole step needs all its digits."""
         root, solved, norms = u, torch.zeros_like(active), list[Tensor]()
-        peaks, previous, before = torch.zeros_like(u), 0.0 * active, 0.0 * active + torch.inf
+        firsts, previous, before = torch.zeros_like(u), 0.0 * active, 0.0 * active + torch.inf
         is_rough = (torch.zeros_like(u) + stage.rest)[..., 0] > 0
         limit = torch.where(is_rough, self.tolerance**0.5, u.new_tensor(self.tolerance))
         for _ in range(most + 1):
@@ -130,8 +132,9 @@ class _Solver:
             norms.append(torch.where(active, norm, torch.nan))
             if stage is self.whole:
                 self.options.watch([x.nan_to_num(0) for x in norms], active)
-            peaks, du = torch.maximum(peaks, self.equations.columns.totals(u)), -inverse(r)
-            size = raw = self.size(du, u, peaks)
+            firsts = torch.where(firsts > 0, firsts, self.equations.columns.totals(u))
+            du = -inverse(r)
+            size = raw = self.size(du, u, firsts)
             # A root may have a singular Jacobian.
             found = _where(raw.isnan(), u, u + du)
             # Where nothing improves any more, a residual within its round-off counts as zero.
@@ -141,7 +144,7 @@ class _Solver:
                 is_noise = r.abs() <= finite(stage.noise(u, binds))
                 r = torch.where(stalls[..., None] & is_noise, 0.0, r)
                 du = _where((r == 0).all(-1), r, -inverse(r))
-                size = self.size(du, u, peaks)
+                size = self.size(du, u, firsts)
             active = active & size.isfinite() & ~self.is_past_a_fold(inverse, u)
             is_small = (size <= torch.minimum(limit, previous / 2)) | (size <= self.roundoff)
             done = active & is_small & (binds == old_binds).all(-1)
@@ -149,19 +152,19 @@ class _Solver:
             if not active.any():
                 break
             u, previous, before = _where(active, u + du, u), raw, norm
-        is_lost = self.is_lost_in_roundoff(stage, u, binds, inverse, peaks, solved)
+        is_lost = self.is_lost_in_roundoff(stage, u, binds, inverse, firsts, solved)
         return Attempt(root, solved & ~is_lost, binds, inverse, norms, is_lost)
 
     def is_lost_in_roundoff(
-        self, stage: _Stage, u: Tensor, binds: Tensor, inverse: Inverse, peaks: Tensor, at: Tensor
+        self, stage: _Stage, u: Tensor, binds: Tensor, inverse: Inverse, firsts: Tensor, at: Tensor
     ) -> Tensor:
         """A stiff equation can round away the 1 of its time step."""
-        is_stiff = inverse.diagonal.abs() > self.epsilon**-0.5
+        is_stiff = ~(inverse.diagonal.abs() <= self.epsilon**-0.5)
         is_stiff &= self.equations.integrated_rows(u) & at.unsqueeze(-1)
         if not is_stiff.any():
             return is_stiff.any(-1)
         error = inverse(torch.where(is_stiff, stage.noise(u, binds), 0.0))
-        return is_stiff.any(-1) & ~(self.size(error, u, peaks) <= self.tolerance**0.5)
+        return is_stiff.any(-1) & ~(self.size(error, u, firsts) <= self.tolerance**0.5)
 
     def follow(self, guess: Tensor, found: Attempt, active: Tensor) -> Attempt:
         """Continuation from the old state, in the logarithm of share / (1 - share)."""

@@ -13,9 +13,10 @@ namespace neml2aot::detail {
 ///   relax             subtracts that right-hand side from r
 ///   stay, save        root = u; keeps the branches
 ///   restore           goes back to that root, which starts as the guess, and to those branches
+///   advance           u += du
 ///   pivot             finds du by pivoted LU, where the elimination is in doubt
 ///   bound             bounds the round-off of each residual
-///   denoise           sets to zero each residual within its bound; gives the sum of the others
+///   denoise           sets to zero each residual within its bound; says where any was not
 ///   load_noise        r = those bounds, in the stiff rows alone
 ///   load_growth       r = -1, in the rows that grow alone
 ///   is_reversed       where du <= 0 in such a row
@@ -102,7 +103,7 @@ struct Continuation {
       active = except(active, are_past_a_fold(active));
       // A step that does not contract may be all round-off.
       const Mask stalls = except(active, newton.contracts(raw, previous));
-      const V size = any(stalls) ? V(select(stalls, denoised_step(stalls), raw)) : raw;
+      const V size = any(stalls) ? denoised_step(stalls, raw) : raw;
       const Mask is_rough = newton.has_converged(size, previous, std::sqrt(newton.tolerance()));
       const Mask is_fine = newton.has_converged(size, previous, newton.tolerance());
       const Mask done = except(both(active, either(is_fine, except(is_rough, is_whole))), switched);
@@ -127,10 +128,12 @@ struct Continuation {
   }
 
   /// The size of the step from the residuals that are above their round-off.
-  NEML2AOT_INLINE V denoised_step(const Mask& points) {
+  NEML2AOT_INLINE V denoised_step(const Mask& points, const V& raw) {
     system.bound(points);
-    const Mask is_zero = equal(system.denoise(points), all(0));
-    return select(is_zero, all(0), step(points));
+    const Mask changed = both(points, system.denoise(points));
+    const Mask is_zero = both(points, equal(system.norm(), all(0)));
+    const V size = any(changed) ? V(select(changed, step(changed), raw)) : raw;
+    return select(is_zero, all(0), size);
   }
 
   /// The inverse Jacobian starts with 1 on the diagonal of each time-integrated scalar. Where that

@@ -18,10 +18,14 @@ namespace neml2aot::detail {
 ///   size              the sum over the tensors of (|du| / |u|)^2, or NaN if du runs away
 ///   grows             where a time-integrated scalar has dr/du <= 0
 ///   is_stiff          where a time-integrated variable has dr/du > 1 / sqrt(epsilon)
-///   advance, finish   u += du, or root = u + du
-///   norm              |r|^2, for messages
+///   leap              u += du, and maybe a second step with the same factors
+///   finish            root = u + du
+///   norm              the sum of |r|, which neither overflows nor underflows as a square would
 template <class System, class V = typename System::Value, class Mask = typename System::Mask>
 struct Newton {
+  /// An unknown that starts from zero takes a step or two to move. Later steps must shrink.
+  static constexpr int free_steps = 3;
+
   System& system;
   const SolverOptions& o;
   // The steps that each point has taken.
@@ -29,11 +33,8 @@ struct Newton {
 
   NEML2AOT_INLINE V all(double x) const { return system.constant(x); }
 
-  /// A step this small, 1024 epsilons, is taken for round-off. It need not contract.
-  NEML2AOT_INLINE double noise() const { return 16 * o.roundoff; }
-
   NEML2AOT_INLINE double tolerance() const {
-    return 1e-3 * o.step_tol < noise() ? noise() : 1e-3 * o.step_tol;
+    return 1e-3 * o.step_tol < o.roundoff ? o.roundoff : 1e-3 * o.step_tol;
   }
 
   /// The steps that follow one of half the size add up to no more than it does.
@@ -45,10 +46,11 @@ struct Newton {
     return less_equal(size, all(limit * limit));
   }
 
-  /// The test of acceptance, which every root passes.
+  /// The test of acceptance, which every root passes. A step of 64 epsilons is taken for
+  /// round-off, and need not contract.
   NEML2AOT_INLINE Mask has_converged(const V& size, const V& previous, double limit) const {
     return either(both(is_within(size, limit), contracts(size, previous)),
-                  is_within(size, noise()));
+                  is_within(size, o.roundoff));
   }
 
   /// Returns the points that it solved. The others keep their last sound iterate.
@@ -72,12 +74,11 @@ struct Newton {
         solved = either(solved, certain);
         active = except(active, done);
       }
-      // A small step that does not contract has reached the round-off.
-      if (iteration && any(active))
-        active = except(active, both(less_equal(size, all(tolerance())), less(previous, size)));
+      if (iteration >= free_steps)
+        active = except(active, less(previous, size));
       if (!any(active) || iteration >= o.max_iterations)
         return solved;
-      system.advance(active);
+      system.leap(active);
       spent = select(active, all(iteration + 1), spent);
       previous = size;
     }
@@ -85,7 +86,8 @@ struct Newton {
 
   NEML2AOT_INLINE void record(History& history, int iteration, const Mask& active) const {
     if (lane(select(active, all(1), all(0)), 0) != 0) {
-      history.squares[iteration] = lane(system.norm(), 0);
+      const double norm = lane(system.norm(), 0);
+      history.squares[iteration] = norm * norm;
       history.count = iteration + 1;
     }
   }

@@ -89,6 +89,7 @@ struct System {
   NEML2AOT_INLINE Mask grows(const Mask&) { return S::on_growth(pack), nonzero(answer()); }
   NEML2AOT_INLINE Mask is_stiff(const Mask&) { return S::on_stiffness(pack), nonzero(answer()); }
   NEML2AOT_INLINE void advance(const Mask& mask) { S::on_advance(at(mask)); }
+  NEML2AOT_INLINE void leap(const Mask& mask) { S::on_leap(at(mask)); }
   NEML2AOT_INLINE void finish(const Mask& mask) { S::on_finish(at(mask)); }
 
   NEML2AOT_INLINE void set_share(const V& share, const V& rest, const Mask& mask) {
@@ -103,7 +104,9 @@ struct System {
   NEML2AOT_INLINE void restore(const Mask& mask) { S::on_restore(at(mask)); }
   NEML2AOT_INLINE void pivot(const Mask& mask) { S::on_pivot(at(mask)); }
   NEML2AOT_INLINE void bound(const Mask&) { S::on_bound(pack); }
-  NEML2AOT_INLINE V denoise(const Mask& mask) { return S::on_denoise(at(mask)), answer(); }
+  NEML2AOT_INLINE Mask denoise(const Mask& mask) {
+    return S::on_denoise(at(mask)), nonzero(answer());
+  }
   NEML2AOT_INLINE void load_noise(const Mask& mask) { S::on_load_noise(at(mask)); }
   NEML2AOT_INLINE void load_growth(const Mask& mask) { S::on_load_growth(at(mask)); }
   NEML2AOT_INLINE Mask is_reversed(const Mask&) { return S::on_reversed(pack), nonzero(answer()); }
