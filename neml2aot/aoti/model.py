@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -76,6 +77,8 @@ class Model:
         self._site_ports = site_ports(metadata)
         # The last other number of sites, with its runtime and metadata.
         self._resized: tuple[int, Any, Any] | None = None
+        # The Modules over this model, which take each value that is set here.
+        self._followers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._parameters = {
             port["name"]: prototype.new_tensor(port["values"]).view(
                 (*port["batch_shape"], *self._shapes[port["name"]])
@@ -84,9 +87,8 @@ class Model:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_runtime", "_resized")
-        }
+        transient = ("_runtime", "_resized", "_followers")
+        return {key: value for key, value in vars(self).items() if key not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy loads the artifact again, and keeps the parameters and solver settings."""
@@ -159,27 +161,28 @@ class Model:
 
     def set_parameter(self, name: str, value: Any) -> None:
         """Give a promoted parameter one value for all points, or one for each."""
-        self._parameters[name] = self._checked_parameter(name, value)
+        self._set_parameters({name: self._checked_parameter(name, value)})
+
+    def _set_parameters(self, values: Mapping[str, torch.Tensor]) -> None:
+        for module in self._followers:
+            module._take(values)
+        self._parameters |= values
 
     def save_parameters(self, path: str | os.PathLike[str]) -> None:
         """Write the promoted parameters as a safetensors file."""
-        values = {
-            name: x.detach().cpu().resolve_neg().contiguous()
-            for name, x in self._parameters.items()
-        }
-        with open(path, "wb") as file:
-            file.write(safetensors.torch.save(values))
+        save_tensors(self._parameters, path)
 
     def load_parameters(self, path: str | os.PathLike[str]) -> None:
         """Set the parameters that a safetensors file holds: all of them or, on an error, none."""
         try:
             values = safetensors.torch.load_file(path)
-            self._parameters |= {
+            values = {
                 name: self._checked_parameter(name, value.to(self.device, self.dtype))
                 for name, value in values.items()
             }
         except (safetensors.SafetensorError, InputError) as error:
             raise InputError(f"{path}: {error}") from None
+        self._set_parameters(values)
 
     def set_solver_config(
         self,
@@ -322,6 +325,12 @@ class Model:
         for pair, block in zip(self.metadata[key], blocks, strict=True):
             nested.setdefault(pair["output"], {})[pair["wrt"]] = block
         return nested
+
+
+def save_tensors(values: Mapping[str, torch.Tensor], path: str | os.PathLike[str]) -> None:
+    plain = {name: x.detach().cpu().resolve_neg().contiguous() for name, x in values.items()}
+    with open(path, "wb") as file:
+        file.write(safetensors.torch.save(plain))
 
 
 def _named(names: list[str], values: list[Any]) -> Results:

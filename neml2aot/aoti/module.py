@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from neml2aot.aoti.history import History, point_shapes, runs_natively
-from neml2aot.aoti.model import Model
+from neml2aot.aoti.model import Model, save_tensors
 from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent, free_mask
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
@@ -108,6 +108,29 @@ class Module(nn.Module):
                 owner = owner._modules.setdefault(step, nn.Module())
             owner._parameters[last] = nn.Parameter(value.clone())
             self._owners[name] = owner, last
+        self._owns_model = is_path
+        self._follow()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._follow()
+
+    def _follow(self) -> None:
+        """A model that the caller gave stays theirs. One that was loaded here shares our memory."""
+        self.compiled._followers.add(self)
+        if self._owns_model:
+            self.compiled._parameters |= {name: x.detach() for name, x in self._values().items()}
+
+    def _take(self, values: Mapping[str, Tensor]) -> None:
+        """The parameters stay the same objects, so an optimiser still holds them."""
+        for name in values:
+            if self._owners[name][1] not in self._owners[name][0]._parameters:
+                raise InputError(f"{name!r} has a parametrization. Assign to it on the Module.")
+        for name, value in values.items():
+            parameter = self._values()[name]
+            if parameter.shape != value.shape:
+                parameter.grad = None
+            parameter.data = value if self._owns_model else value.clone()
 
     def _values(self) -> Tensors:
         # A parametrization takes the parameter out of the table, and leaves a property.
@@ -254,6 +277,7 @@ class Module(nn.Module):
 
     def save_parameters(self, path: str | os.PathLike[str]) -> None:
         """Write the present values, for `load_parameters` in Python, C or C++."""
-        for name, value in self._values().items():
-            self.compiled.set_parameter(name, value)
-        self.compiled.save_parameters(path)
+        save_tensors(self._values(), path)
+
+    def load_parameters(self, path: str | os.PathLike[str]) -> None:
+        self.compiled.load_parameters(path)

@@ -15,11 +15,13 @@ from torch import Tensor
 from neml2aot import aoti
 from neml2aot.aoti.module import Evaluation
 from neml2aot.compat import log
+from neml2aot.compat.traces import trace
 from neml2aot.compiler.in_process import Kernels, fits_a_kernel
 from neml2aot.errors import ConvergenceError, Error
 from neml2aot.models import Model
+from neml2aot.models.autodiff import _transformed
 from neml2aot.models.model import Values
-from neml2aot.models.watch import is_built_in
+from neml2aot.models.watch import RECORDS, is_built_in
 from neml2aot.types import TensorWrapper
 
 # What is quick runs eagerly, until that has taken about as long as a compile.
@@ -35,8 +37,9 @@ class Automatic(Kernels):
         solvers = [part.solver for part in parts if getattr(part, "solves", False)]
         self.fits, self.solves = fits_a_kernel(model), bool(solvers)
         self.patience = 0.0
-        self.editable = solvers + [x for x in parts if not is_built_in(x) or x._buffers]
-        self.baked = self._baked()
+        self.laws = [x for x in parts if isinstance(x, Model) and not is_built_in(x)]
+        self.editable = solvers + [x for x in parts if is_built_in(x) and x._buffers]
+        self.baked: list[Any] = []
 
     def _baked(self) -> list[Any]:
         """What a kernel takes as constant, and a program can still change."""
@@ -45,17 +48,28 @@ class Automatic(Kernels):
         tensors += [x.data for _, x in attributes if isinstance(x, TensorWrapper)]
         tensors += [x for _, x in attributes if isinstance(x, torch.Tensor)]
         plain = [(name, x) for name, x in attributes if isinstance(x, int | float | str)]
-        return plain + [x.tolist() for x in tensors if x is not None]
+        return plain + [x.tolist() for x in tensors if x is not None] + [*map(trace, self.laws)]
 
     def find(self, inputs: Values) -> tuple[aoti.Model | None, list[TensorWrapper]]:
-        if self.editable and (baked := self._baked()) != self.baked:
-            if self.kernels:
-                self.patience = PATIENCE_SECONDS
-            self.kernels, self.baked = {}, baked
-        is_traced = self.solves and log.enabled("newton", log.INFO)
-        if is_traced or self.patience > 0 or not self.fits:
+        is_logged = self.solves and log.enabled("newton", log.INFO)
+        if is_logged or self.patience > 0 or not self.fits or not self._has_run(inputs):
             return None, []
+        if (baked := self._baked()) != self.baked:
+            is_stale, self.kernels, self.baked = bool(self.kernels), {}, baked
+            if is_stale:
+                self.patience = PATIENCE_SECONDS
+                return None, []
         return super().find(inputs)
+
+    def _has_run(self, inputs: Values) -> bool:
+        """Whether the user's laws have shown their shapes. One point is enough for that."""
+        if _transformed():
+            return False
+        if any(law not in RECORDS for law in self.laws):
+            with contextlib.suppress(Error, IndexError), torch.no_grad():
+                point = {name: x.like(x.data[(0,) * x.dynamic_ndim]) for name, x in inputs.items()}
+                type(self.model).evaluate(self.model, point)
+        return all(law in RECORDS for law in self.laws)
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:

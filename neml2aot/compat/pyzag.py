@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,34 @@ def lag_order(name: str) -> tuple[str, int]:
 
 def change_lag_order(name: str, order: int) -> str:
     return split_lag(name)[0] + (f"~{order}" if order else "")
+
+
+_NO_STATE = "the loss depends on a step that has no solution. Leave that test out, or shorten it."
+_NO_SLOPE = "a gradient is not finite"
+
+
+def _not_finite(x: Tensor) -> Tensor:
+    return ~x.isfinite().all()
+
+
+def _refusing(x: Tensor, is_bad: Callable[[Tensor], Tensor], message: str) -> Tensor:
+    """The same value, with an error for a bad gradient: pyzag would turn a NaN into zero."""
+
+    def check(gradient: Tensor | None) -> None:
+        if gradient is not None and is_bad(gradient):
+            raise ConvergenceError(message)
+
+    x = x.view_as(x)
+    if x.requires_grad:
+        x.register_hook(check)
+    return x
+
+
+def _with_stand_ins(x: Tensor, failed: Tensor) -> Tensor:
+    """The failed points take the values of a sound one, since zero times NaN would spread."""
+    x = x.clone()
+    x[failed] = x[~failed][0].detach()
+    return x
 
 
 class _Vectors:
@@ -205,10 +233,23 @@ class NEML2PyzagModel(torch.nn.Module, nonlinear.NonlinearFunctionOperatorFactor
         now, before = (
             {name: x[at] for name, x in rows.items()} for at in (slice(1, None), slice(-1))
         )
-        inputs, batch = self._typed(self._inputs(now, before)), x_full[1:].shape[:-1]
-        residuals, blocks = self._linearised(inputs, fitted)
-        r = self.rlayout.join({name: x.data for name, x in residuals.items()}, batch)
-        return r, DenseBlockJacobian(*(self._matrix(blocks, lag, r) for lag in ("", "~1")))
+        inputs, failed = self._inputs(now, before), x_full[1:].isnan().any(-1)
+        fitted = {owner: _refusing(x, _not_finite, _NO_SLOPE) for owner, x in fitted.items()}
+        if failed.all():
+            r = x_full[1:].nan_to_num() * 0 + sum(x.sum() * 0 for x in fitted.values())
+            slopes = [r.new_zeros(*r.shape, self.nstate)] * 2
+        else:
+            if failed.any():
+                inputs = {name: _with_stand_ins(x, failed) for name, x in inputs.items()}
+            residuals, blocks = self._linearised(self._typed(inputs), fitted)
+            r = self.rlayout.join({name: x.data for name, x in residuals.items()}, failed.shape)
+            slopes = [self._matrix(blocks, lag, r) for lag in ("", "~1")]
+        if failed.any():
+            # A step with no solution is cut off from the rest, and no loss may depend on it.
+            cut = failed[..., None, None]
+            slopes = [slopes[0].where(~cut, torch.eye(self.nstate).to(r)), slopes[1].where(~cut, 0)]
+            r = _refusing(r, lambda seed: seed[failed].any(), _NO_STATE)
+        return r, DenseBlockJacobian(*slopes)
 
     def _linearised(
         self, inputs: Values, fitted: Mapping[Owner, Tensor]

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from support import HIT, assert_matches, compiled
@@ -110,3 +112,24 @@ def test_a_missing_derivative_names_its_flag(tmp_path):
         model({"strain": STRAINS.clone().requires_grad_()})["stress"].sum().backward()
     with pytest.raises(InputError, match="-d stress:strain"):
         model.history({"strain": STRAINS}, free=[1])
+
+
+@pytest.mark.parametrize("route", ["path", "model", "copy"])
+def test_values_that_are_set_or_loaded_reach_the_module(artifact, tmp_path, route):
+    module = aoti.Module(aoti.Model(artifact) if route == "model" else artifact)
+    module = copy.deepcopy(module) if route == "copy" else module
+    held = module.elasticity.E
+
+    def modulus():
+        results = module.history({"t": TIMES, "strain": STRAINS / 100}, free=[1, 2, 3, 4, 5])
+        return (100 * results["stress"][1, 0] / STRAINS[1, 0]).item()
+
+    module.compiled.set_parameter("elasticity.E", 1000.0)
+    assert modulus() == pytest.approx(1000) and held.item() == 1000
+    module.save_parameters(tmp_path / "saved")
+    held.data.mul_(2)
+    assert modulus() == pytest.approx(2000)
+    own = module.compiled.named_parameters()["elasticity.E"]
+    assert own.item() == (1000 if route == "model" else 2000)
+    module.compiled.load_parameters(tmp_path / "saved")
+    assert modulus() == pytest.approx(1000) and module.elasticity.E is held

@@ -81,6 +81,23 @@ def test_a_test_that_fails_spoils_no_other(model, forces):
         integrate(model, forces, miter=3, throw_on_fail=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*did not succeed")
+@pytest.mark.parametrize("solve", [nonlinear.solve_adjoint, nonlinear.solve])
+def test_a_test_that_fails_spoils_no_gradient(model, forces, solve):
+    def slopes(pick):
+        loss = pick(integrate(model, forces, solve, miter=3)).sum()
+        return torch.stack(torch.autograd.grad(loss, list(model.parameters())))
+
+    picks = (lambda x: x[:, 0], lambda x: x[:4])
+    sound = [slopes(pick) for pick in picks]
+    forces[4, 1] = torch.nan
+    for pick, expected in zip(picks, sound, strict=True):
+        assert expected.all()
+        torch.testing.assert_close(slopes(pick), expected, rtol=1e-9, atol=0)
+    with pytest.raises(neml2aot.ConvergenceError, match="has no solution"):
+        slopes(lambda x: x)
+
+
 def test_an_unknown_parameter_is_refused(neml2, model):
     with pytest.raises(neml2aot.InputError, match="'hardening_R'"):
         neml2.pyzag.NEML2PyzagModel(model.sys, include_parameters=["hardening_r"])
