@@ -50,7 +50,8 @@ class ConvergenceError(Error, RuntimeError):
         """Write the first failed point as safetensors, for `neml2-run SOURCE --replay PATH`."""
         if self.point is None:
             raise InputError("there is no point to save: no evaluation of the model has failed")
-        self.point.save(path)
+        with open(path, "wb") as file:
+            file.write(self.point.to_bytes())
 
 
 class ZeroInputWarning(UserWarning):

@@ -23,6 +23,8 @@ class Factory:
         self._built: dict[tuple[str, str], Any] = {}
         self._building: list[Block] = []
         self._generated: dict[tuple[str, str], Block] = {}
+        # The files that the objects built so far read, which no output may replace.
+        self.inputs: list[Path] = list(document.files)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a model does not carry the results of its drivers along."""
@@ -35,7 +37,8 @@ class Factory:
 
     def resolve_path(self, name: str) -> Path:
         """A file named in the input, which is relative to the top file."""
-        return self.document.path.parent / name
+        self.inputs.append(self.document.path.parent / name)
+        return self.inputs[-1]
 
     def has(self, section: str, name: str) -> bool:
         return name in self.document.section(section) or (section, name) in self._generated

@@ -26,6 +26,7 @@ LAYERS = [
     {"settings"},
     {"inputs"},
     {"types"},
+    {"files"},
     {"errors", "prefix"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neml2aot.artifact import Artifact
-from neml2aot.artifact.publishing import write_atomically
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import BuildFile, digest
+from neml2aot.files import write_atomically
 
 _HASH_SIZE = hashlib.sha256().digest_size
 

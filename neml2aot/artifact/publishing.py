@@ -15,8 +15,7 @@ from pathlib import Path
 
 from neml2aot.artifact import METADATA, Artifact, claimed_paths
 from neml2aot.errors import ArtifactError, InputError
-
-_PARTIAL = ".neml2aot-partial-"
+from neml2aot.files import PARTIAL, partial_name, replacing, sync
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,16 @@ class Destination:
                 earlier = Artifact.read(self.folder)
             except ArtifactError:
                 earlier = None
-            artifact, staging = update(earlier), home / _partial_name()
+            artifact, staging = update(earlier), home / partial_name()
             stack.callback(shutil.rmtree, staging, ignore_errors=True)
             artifact.write(staging)
             for path in (*staging.rglob("*"), staging):
-                _sync(path)
+                sync(path)
             if self.stub:
                 # It is written out first, so that a full disk stops us before anything has changed.
-                stack.enter_context(_replacing(self.stub[0], self.stub[1].encode()))
+                stack.enter_context(replacing(self.stub[0], self.stub[1].encode()))
             self._replace(staging, ours)
-        _sync(home)
+        sync(home)
         return artifact
 
     def _contents(self, folder: Path) -> set[Path]:
@@ -117,39 +116,9 @@ def locked(folder: Path) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _partial_name() -> str:
-    return _PARTIAL + uuid.uuid4().hex
-
-
-@contextlib.contextmanager
-def _replacing(path: Path, data: bytes) -> Iterator[None]:
-    """The data is on disk when the body starts, and takes the path if the body succeeds."""
-    partial = path.with_name(_partial_name())
-    try:
-        partial.write_bytes(data)
-        _sync(partial)
-        yield
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    with _replacing(path, data):
-        pass
-
-
 def _remove_abandoned(home: Path) -> None:
     """What killed compiles left. A live one writes here only while it holds the lock."""
-    for path in home.glob(_PARTIAL + "[0-9a-f]" * len(uuid.uuid4().hex) + "*"):
+    for path in home.glob(PARTIAL + "[0-9a-f]" * len(uuid.uuid4().hex) + "*"):
         with contextlib.suppress(OSError):
             if path.is_dir():
                 shutil.rmtree(path)

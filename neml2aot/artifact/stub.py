@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from neml2aot.artifact.publishing import locked, write_atomically
+from neml2aot.artifact.publishing import locked
 from neml2aot.errors import InputError, suggest
+from neml2aot.files import write_atomically
 from neml2aot.inputs import hit
 from neml2aot.inputs.document import FILE_OPTIONS, Block, Document, Field
 from neml2aot.inputs.statements import statements
@@ -31,26 +32,20 @@ def emit_aoti_stub(
     document = hit.read_file(original_hit, pre, additional_args)
     text = stub_text(document, model_name, artifact_dir, stub_path, keep_drivers)
     stub = Path(stub_path)
-    check_replaceable(stub)
+    check_replaceable(stub, text)
     stub.parent.mkdir(parents=True, exist_ok=True)
     with locked(stub.parent):
         write_atomically(stub, text.encode())
 
 
-def check_replaceable(stub: Path) -> None:
-    if stub.exists() and not (stub.is_file() and _is_stub(stub)):
-        raise InputError(f"{stub} is not a stub, and would be overwritten. Move it away.")
-
-
-def _is_stub(path: Path) -> bool:
-    """One of ours, however much of it is left, or any file that has a compiled model."""
-    if _HEADER.startswith(path.read_text(errors="replace")[: len(_HEADER)]):
-        return True
-    try:
-        models = hit.read_file(path).section("Models").values()
-        return any(block.words("type") == ["AOTIModel"] for block in models)
-    except InputError:
-        return False
+def check_replaceable(stub: Path, text: str) -> None:
+    """It may be one of ours, however much of it is left, or say nothing that the new one lacks."""
+    if stub.is_file():
+        old = stub.read_text(errors="replace")
+        if _HEADER.startswith(old[: len(_HEADER)]) or set(old.split()) <= set(text.split()):
+            return
+    if stub.exists():
+        raise InputError(f"{stub} is not a stub of ours, and would be overwritten. Move it away.")
 
 
 def stub_text(

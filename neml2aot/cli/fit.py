@@ -74,7 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             load=args.load,
             allow_python=args.allow_python,
         )
-    print(f"{result}\n\nWrote {', '.join(output + path.suffix for path in result.files)}")
+    names = [str(Path(output).parent / path.name) for path in result.files]
+    print(f"{result}\n\nWrote {', '.join(names)}")
     return 128 + signal.SIGINT if result.interrupted else 0
 
 

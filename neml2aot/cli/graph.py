@@ -7,10 +7,10 @@ import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from neml2aot.errors import BuildError, InputError
+from neml2aot.files import Output
 from neml2aot.models import ComposedModel, Model
 from neml2aot.models.implicit import ImplicitUpdate
 
@@ -100,14 +100,16 @@ def artifact_graph(metadata: Mapping[str, Any]) -> str:
     return graph.text()
 
 
-def write_graph(text: str, path: Path) -> None:
+def write_graph(text: str, output: Output) -> None:
     """DOT text for .dot and .gv. Graphviz draws any other format."""
-    extension = path.suffix[1:].lower()
+    extension = output.path.suffix[1:].lower()
     if extension in ("dot", "gv"):
-        path.write_text(text, encoding="utf-8")
+        output.write(text.encode())
         return
     if extension not in ("png", "svg", "pdf"):
-        raise InputError(f"--graph {path.name}: the name must end in .dot, .png, .svg or .pdf")
+        raise InputError(
+            f"--graph {output.path.name}: the name must end in .dot, .png, .svg or .pdf"
+        )
     if not shutil.which("dot"):
         raise BuildError(
             "an image needs Graphviz's `dot`. Install graphviz, or ask for a .dot file."
@@ -115,4 +117,4 @@ def write_graph(text: str, path: Path) -> None:
     done = subprocess.run(["dot", f"-T{extension}"], input=text.encode(), capture_output=True)
     if done.returncode:
         raise BuildError(f"dot failed: {done.stderr.decode(errors='replace').strip()}")
-    path.write_bytes(done.stdout)
+    output.write(done.stdout)

@@ -16,12 +16,12 @@ from neml2aot.artifact import Artifact, Json
 from neml2aot.artifact.stub import _render
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.graph import artifact_graph, source_graph, write_graph
-from neml2aot.drivers.results import destination
 from neml2aot.errors import Error, InputError
 from neml2aot.export.load import only_model
 from neml2aot.export.partition import Slots, flatten, split_at_solves
 from neml2aot.export.promote import wrap
 from neml2aot.factory import Factory
+from neml2aot.files import Output
 from neml2aot.inputs.document import Block
 from neml2aot.models import Leaf, Model
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
@@ -93,7 +93,7 @@ def _inspect(args: argparse.Namespace) -> Json:
         if "artifact_path" not in block.fields:
             model = factory.get_model(block.name)
             if args.graph:
-                write_graph(source_graph(model), destination(args.graph, factory))
+                write_graph(source_graph(model), Output.at(args.graph, "graph", factory.inputs))
             return _describe_source(model)
         folder = factory.resolve_path(block.fields["artifact_path"].text.strip())
     elif args.overrides:
@@ -102,7 +102,7 @@ def _inspect(args: argparse.Namespace) -> Json:
     if factory is None and args.model not in (None, metadata["model"]):
         raise InputError(f"{folder} holds the model {metadata['model']!r}, not {args.model!r}")
     if args.graph:
-        write_graph(artifact_graph(metadata), destination(args.graph, factory))
+        write_graph(artifact_graph(metadata), Output.at(args.graph, "graph"))
     return _describe_artifact(metadata)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -34,18 +34,16 @@ class Plot:
     """Checks its arguments at once, so that a mistake costs no run. One panel for each `y`."""
 
     def __init__(
-        self, driver: TransientDriver, path: Path, x: str | None, ys: Sequence[str]
+        self, driver: TransientDriver, suffix: str, x: str | None, ys: Sequence[str]
     ) -> None:
         try:
             from matplotlib.backend_bases import FigureCanvasBase
         except ImportError:
             raise InputError("--plot needs matplotlib: pip install 'neml2aot[plot]'") from None
         formats = FigureCanvasBase.get_supported_filetypes()
-        if path.suffix[1:].lower() not in formats:
-            raise InputError(
-                f"--plot {path.name}: the name must end in .png, .svg, .pdf or the like"
-            )
-        self.driver, self.path = driver, path
+        if suffix[1:].lower() not in formats:
+            raise InputError("--plot: the name must end in .png, .svg, .pdf or the like")
+        self.driver, self.format = driver, suffix[1:].lower()
         self.spec = {driver.time: Scalar} | driver.model.input_spec | driver.model.output_spec
         usual_x, usual_y = self._usual_axes()
         self.x = self._axis("--plot-x", x or (driver.time if ys else usual_x))
@@ -93,7 +91,7 @@ class Plot:
         data = torch.stack(torch.broadcast_tensors(*rows)).reshape(len(rows), -1, len(axis.labels))
         return data / MANDEL if kind is SR2 else data
 
-    def draw(self) -> None:
+    def draw(self) -> bytes:
         import matplotlib
         from matplotlib.figure import Figure
 
@@ -122,7 +120,8 @@ class Plot:
                     panel.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
             panels[-1].set_xlabel(self.x.label(across))
             panels[-1].locator_params("x", nbins=7)
-            figure.savefig(self.path, dpi=120)
+            figure.savefig(image := io.BytesIO(), format=self.format, dpi=120)
+        return image.getvalue()
 
     def _components(self, axis: _Axis, values: torch.Tensor, across: int) -> list[int]:
         """The one asked for, or the one that matches x, or else the largest that are not zero."""

@@ -19,9 +19,9 @@ from neml2aot.cli.replay import replay
 from neml2aot.drivers import CreepTest, CyclicTest, RelaxationTest, TensionTest, TransientDriver
 from neml2aot.drivers.driver import Driver, is_compiled
 from neml2aot.drivers.mixed import MixedDriver
-from neml2aot.drivers.results import destination
 from neml2aot.errors import ConvergenceError, InputError
 from neml2aot.export.load import only_model
+from neml2aot.files import Output, unfinished
 from neml2aot.inputs.document import Block, Document, Field, Location
 from neml2aot.loading import InputFile
 
@@ -120,14 +120,13 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
         if not is_compiled(stepper.model):
             raise InputError("--parameters needs a stub. Make one with neml2-compile -p NAME.")
         stepper.model.load_parameters(args.parameters)
+        factory.inputs.append(Path(args.parameters))
     if (args.plot or args.save_as) and not isinstance(stepper, TransientDriver):
         raise driver.error("has no history to plot or save")
-    results, picture, failure = (
-        _destination(factory, args, key) for key in ("save_as", "plot", "save_failure")
-    )
-    if results:
+    if args.save_as:
         stepper.save_as = args.save_as
-    plot = Plot(stepper, picture, args.plot_x, args.plot_y) if picture else None
+    picture, failure = _outputs(factory, args, getattr(stepper, "save_as", ""))
+    plot = Plot(stepper, picture.path.suffix, args.plot_x, args.plot_y) if picture else None
     advice = _CompileAdvice(stepper, args)
     try:
         with torch.no_grad(), tqdm(unit="step", delay=2, leave=False, disable=None) as bar:
@@ -140,7 +139,7 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
             driver.run(progress=advance)
     except ConvergenceError as error:
         if error.point is not None and failure:
-            error.save_point(failure)
+            failure.write(error.point.to_bytes())
             source = (
                 ["SOURCE_FILE"] if is_compiled(stepper.model) else [args.input, *args.overrides]
             )
@@ -150,8 +149,9 @@ def _run(driver: Driver, factory: InputFile, args: argparse.Namespace) -> None:
             error.args = (f"{error}\n--save-failure FILE would keep this point for a replay.",)
         raise
     finally:
-        if plot and len(stepper.result_out) > 1:
-            plot.draw()
+        if plot and picture and len(stepper.result_out) > 1:
+            is_whole = len(stepper.result_out) == stepper.nsteps
+            (picture if is_whole else unfinished([picture])[0]).write(plot.draw())
     print(driver.summary() + (f"\nPlotted {args.plot}" if plot else ""))
 
 
@@ -211,12 +211,19 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise InputError(f"--replay runs one saved point, and takes no {word}")
 
 
-def _destination(factory: InputFile, args: argparse.Namespace, key: str) -> Path | None:
-    name = getattr(args, key)
-    try:
-        return destination(name, factory) if name else None
-    except InputError as error:
-        raise InputError(f"{_flag(key)}: {error}") from None
+def _outputs(factory: InputFile, args: argparse.Namespace, results: str) -> list[Output | None]:
+    """Of the plot and the failed point. The driver writes its `results` itself."""
+    names = [Path(x).resolve() for x in (results, args.plot, args.save_failure) if x]
+    if len(set(names)) < len(names):
+        raise InputError("the results, the plot and the failed point each need a file of their own")
+    outputs = []
+    for key, kind in (("save_as", "results"), ("plot", "plot"), ("save_failure", "failed point")):
+        name = getattr(args, key)
+        try:
+            outputs.append(Output.at(name, kind, factory.inputs) if name else None)
+        except InputError as error:
+            raise InputError(f"{_flag(key)}: {error}") from None
+    return outputs[1:]
 
 
 def _standard_test(factory: InputFile, args: argparse.Namespace) -> Driver:

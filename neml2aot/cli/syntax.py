@@ -8,11 +8,11 @@ import json
 import sys
 import typing
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from neml2aot.cli.common import add_load_argument, command
 from neml2aot.errors import InputError, suggest
+from neml2aot.files import Output
 from neml2aot.loading import import_extensions
 from neml2aot.schema import REGISTRY, REQUIRED, Component, Declaration
 
@@ -76,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if destination == "-":
         sys.stdout.write(text)
     else:
-        Path(destination).write_text(text, encoding="utf-8")
+        Output.at(destination, "list of types").write(text.encode())
         print(f"Wrote {len(records)} types to {destination}", file=sys.stderr)
     return 0
 

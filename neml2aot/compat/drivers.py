@@ -12,8 +12,9 @@ from neml2aot.compat import log
 from neml2aot.compat.constructors import block_for
 from neml2aot.compat.faces import face
 from neml2aot.compat.kernels import accelerate
-from neml2aot.drivers.results import destination, write_results
+from neml2aot.drivers.results import write_results
 from neml2aot.errors import InputError
+from neml2aot.files import Output
 from neml2aot.inputs.document import Block
 from neml2aot.types import Scalar, TensorWrapper
 
@@ -124,7 +125,7 @@ class TransientDriver(_Holder):
 
     def save_result(self, path: str | Path) -> None:
         """`result()`, for torch.load. A name that ends in .csv or .safetensors gives that."""
-        write_results(self._ours.result(), destination(str(path), self._ours.factory))
+        write_results(self._ours.result(), Output.at(path, "results", self._ours.factory.inputs))
         log.emit("driver", log.INFO, f"saved the results in {path}")
 
 

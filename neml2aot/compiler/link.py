@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neml2aot.artifact import METADATA, Artifact
-from neml2aot.artifact.publishing import write_atomically
 from neml2aot.backends.files import Build
 from neml2aot.compiler.build import Plan, build
 from neml2aot.compiler.options import Options
 from neml2aot.compiler.run import Run
 from neml2aot.errors import ArtifactError, InputError
+from neml2aot.files import Output
 from neml2aot.hosts.library import FILES, cpu_target, host_files
 from neml2aot.hosts.source import Part, plain_name, whole_source
 
@@ -31,11 +31,18 @@ def link(folders: Sequence[Path], output: Path, cpu_targets: Sequence[str], run:
         parts, texts = zip(*found.values(), strict=True)
         files = host_files(host, whole_source(host, parts), "".join(texts), cpu_target(cpu_targets))
         builds.append(Build(host, "float64", "kernel", files))
+    outputs = {
+        file.path: Output((output / file.path).resolve(), "linked file")
+        for entry in builds
+        for file in entry.files
+    }
+    for target in outputs.values():
+        target.check()
     options = Options(output, cpu_targets=tuple(cpu_targets))
     made = build(Plan(Artifact.without_builds({}), builds), options, run).files
     for path, data in made.items():
         (output / path).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(output / path, data)
+        outputs[path].write(data)
     return list(made)
 
 

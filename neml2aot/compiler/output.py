@@ -20,7 +20,7 @@ def _destination(options: Options, document: Document, model: str) -> Destinatio
         return Destination(folder, SUBFOLDERS)
     path = options.stub_path(model)
     text = stub_text(document, model, folder, path, keep_drivers=options.driver is not None)
-    check_replaceable(path)
+    check_replaceable(path, text)
     return Destination(folder, SUBFOLDERS, (path, text))
 
 

@@ -16,6 +16,8 @@ from neml2aot.errors import BuildError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_WORK_MARK = ".neml2aot-work"
+
 
 def silent(*_: object) -> None:
     pass
@@ -63,7 +65,11 @@ class Run(contextlib.ExitStack):
     def work(self) -> Path:
         """The folder for intermediates. It stays if the user named it, or if a tool failed."""
         folder = (self.work_dir or Path(tempfile.mkdtemp(prefix="neml2aot-"))).resolve()
+        # A build empties its folders, so a folder with files of the user's gets one inside it.
+        while folder.is_dir() and any(folder.iterdir()) and not (folder / _WORK_MARK).exists():
+            folder /= "neml2aot-work"
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / _WORK_MARK).touch()
         self.log(f"work folder: {folder}")
         self.push(self._remove_work)
         return folder

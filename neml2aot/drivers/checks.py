@@ -83,7 +83,7 @@ class TransientRegression(_TransientCheck):
     reference = Option(str, doc="A file written by `save_as`, relative to the top input file.")
 
     def run(self, progress: Progress | None = None) -> bool:
-        # Read first: a bad name should not cost a run, and the run may write the same file.
+        # Read first: a bad name should not cost a run, and the run must not save over it.
         try:
             expected = read_results(self.factory.resolve_path(self.reference))
         except InputError as error:

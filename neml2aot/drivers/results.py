@@ -6,7 +6,6 @@ import contextlib
 import csv
 import io
 import math
-import os
 import re
 import urllib.parse
 import warnings
@@ -19,39 +18,24 @@ import safetensors.torch
 import torch
 
 from neml2aot.errors import InputError
-from neml2aot.factory import Factory
+from neml2aot.files import Output
 
 Results = dict[str, torch.Tensor]
 
 
-def destination(name: str, factory: Factory | None = None) -> Path:
-    """The path of a file to write later, refused now if it cannot be written or is an input."""
-    path = Path(name).resolve()
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write a file at {path}")
-    if factory is not None:
-        blocks = [x for s in ("Tensors", "Drivers") for x in factory.document.section(s).values()]
-        tables = [x.fields["csv_file"].raw.strip() for x in blocks if "csv_file" in x.fields]
-        if path in (*(factory.resolve_path(x).resolve() for x in tables), *factory.document.files):
-            raise InputError(f"would overwrite the input {path}")
-    return path
-
-
-def write_results(results: Mapping[str, torch.Tensor], path: Path) -> None:
+def write_results(results: Mapping[str, torch.Tensor], output: Output) -> None:
     """The extension chooses the format: .csv, .safetensors, or else that of `torch.save`."""
     # Copies, since steps are views of one history and safetensors refuses shared memory.
     plain = {key: x.detach().cpu().contiguous().clone() for key, x in results.items()}
-    if path.suffix.lower() == ".csv":
+    if output.path.suffix.lower() == ".csv":
         content = _to_csv(plain).encode()
-    elif path.suffix.lower() == ".safetensors":
+    elif output.path.suffix.lower() == ".safetensors":
         content = safetensors.torch.save(plain)
     else:
         buffer = io.BytesIO()
         torch.save(plain, buffer)
         content = buffer.getvalue()
-    path.write_bytes(content)
+    output.write(content)
 
 
 def read_results(path: Path) -> Results:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from neml2aot.drivers.driver import Driver, Progress, Values, is_compiled, place, typed_options
-from neml2aot.drivers.results import destination, write_results
+from neml2aot.drivers.results import write_results
 from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
 from neml2aot.errors import ConvergenceError, InputError, suggest
+from neml2aot.files import Output, unfinished
 from neml2aot.models.model import refuse_nan
 from neml2aot.program.state import State
 from neml2aot.schema import Dependency, Option, register
@@ -93,22 +94,28 @@ class TransientDriver(Driver, _Initial, _Prescribed):
                 )
 
     def run(self, progress: Progress | None = None) -> bool:
-        path = self._destination()
+        output = self._output()
         self.result_in, self.result_out = [], []
         zeros = unprovided(self.model.input_spec, self.model.output_spec, self.prescribed)
         who = f"{self.block.location}: [{self.block.path}]"
         warn_of_zeros(zeros, self._told, who, self.how_to_give)
         try:
             self._advance(progress)
-        finally:
+        except BaseException:
             # A run that fails or is interrupted keeps the steps that it has done.
-            if path is not None and self.result_out:
-                write_results(self.result(), path)
+            if output and self.result_out:
+                (spare,) = unfinished([output])
+                write_results(self.result(), spare)
+                if spare != output:
+                    warnings.warn(f"the steps done so far are in {spare.path}", stacklevel=2)
+            raise
+        if output:
+            write_results(self.result(), output)
         return True
 
-    def _destination(self) -> Path | None:
+    def _output(self) -> Output | None:
         try:
-            return destination(self.save_as, self.factory) if self.save_as else None
+            return Output.at(self.save_as, "results", self.factory.inputs) if self.save_as else None
         except InputError as error:
             raise self.error(str(error), "save_as") from None
 

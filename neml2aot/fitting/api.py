@@ -17,9 +17,9 @@ import safetensors.numpy
 
 from neml2aot.aoti.model import Model
 from neml2aot.compiler.api import export_model_for_aoti
-from neml2aot.drivers.results import destination
 from neml2aot.errors import InputError
 from neml2aot.factory import Factory
+from neml2aot.files import Output, unfinished
 from neml2aot.fitting.overrides import overrides
 from neml2aot.fitting.plot import draw
 from neml2aot.fitting.problem import Problem, read_problem
@@ -54,14 +54,14 @@ def fit(
     or `(low, start, high)`. A test is a CSV file, or a dict of the options of its block.
     With `output`, that name plus `.safetensors`, `.i` and `.png` is written. `progress` gets
     lines of text.
-    Ctrl-C ends the search, and the result then has the best values so far.
+    Ctrl-C ends the search, and the result then has the best values so far. They replace no file.
     """
     if starts < 1 or seed < 0 or (threads is not None and threads < 1):
         raise InputError("starts and threads must be 1 or more, and the seed 0 or more")
     import_extensions(load)
     factory = load_input(Path(path), post=additional_args, allow_python=allow_python)
     problem = read_problem(factory, _section(factory, parameters, tests, model))
-    files = {} if output is None else _destinations(output, plot, factory, problem)
+    files = [] if output is None else _outputs(output, plot, factory, problem)
 
     if progress:
         progress(f"compiling [{problem.model.block.path}]")
@@ -75,15 +75,17 @@ def fit(
     search.run(starting_points(problem, starts, seed), min(threads, starts))
     assert search.best is not None
     result = conclude(search, search.best)
+    if result.interrupted:
+        files = unfinished(files)
     if files:
         values = {name: np.array(value) for name, value in result.values.items()}
-        files[".safetensors"].write_bytes(safetensors.numpy.save(values))
-        files[".i"].write_text(overrides(problem, result.values), encoding="utf-8")
-    if ".png" in files:
-        draw(problem.curves, result.responses, files[".png"])
+        files[0].write(safetensors.numpy.save(values, {"written by": "neml2-fit"}))
+        files[1].write(overrides(problem, result.values).encode())
+    for picture in files[2:]:
+        picture.write(draw(problem.curves, result.responses))
     for doubt in result.doubts:
         warnings.warn(doubt, stacklevel=2)
-    return dataclasses.replace(result, files=tuple(files.values()))
+    return dataclasses.replace(result, files=tuple(file.path for file in files))
 
 
 def _section(
@@ -123,17 +125,13 @@ def _section(
     return section
 
 
-def _destinations(
-    output: StrPath, plot: bool, factory: Factory, problem: Problem
-) -> dict[str, Path]:
+def _outputs(output: StrPath, plot: bool, factory: Factory, problem: Problem) -> list[Output]:
     if plot and importlib.util.find_spec("matplotlib") is None:
         warnings.warn("a plot needs matplotlib: pip install 'neml2aot[plot]'", stacklevel=3)
         plot = False
-    endings = [".safetensors", ".i", *[".png"] * plot]
-    files = {ending: destination(os.fspath(output) + ending, factory) for ending in endings}
-    if clash := {curve.path.resolve() for curve in problem.curves} & {*files.values()}:
-        raise InputError(f"would overwrite the input {min(clash)}")
-    return files
+    kinds = {".safetensors": "fitted parameters", ".i": "fit"} | ({".png": "plot"} if plot else {})
+    inputs = factory.inputs + [curve.path for curve in problem.curves]
+    return [Output.at(os.fspath(output) + ending, kind, inputs) for ending, kind in kinds.items()]
 
 
 def _compile(path: StrPath, problem: Problem, **options: Any) -> Model:

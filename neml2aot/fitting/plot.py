@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from neml2aot.fitting.curves import Curve
 
 
-def draw(curves: Sequence[Curve], responses: Mapping[str, np.ndarray], path: Path) -> None:
+def draw(curves: Sequence[Curve], responses: Mapping[str, np.ndarray]) -> bytes:
     """A test whose load is mostly held is drawn against time."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -37,7 +37,8 @@ def draw(curves: Sequence[Curve], responses: Mapping[str, np.ndarray], path: Pat
             panel.set_title(f"{curve.name}: {curve.control} control", y=1)
             panel.locator_params(nbins=6)
         figure.axes[0].legend(loc="lower right")
-        figure.savefig(path, dpi=100)
+        figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    return image.getvalue()
 
 
 def _is_held(curve: Curve) -> bool:

@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import safetensors.torch
@@ -60,11 +59,11 @@ class FailedPoint:
         )
         return cls.first(model.block.name, converged, *groups)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def to_bytes(self) -> bytes:
         tensors = {f"input.{name}": x for name, x in self.inputs.items()}
         tensors |= {f"parameter.{name}": x for name, x in self.parameters.items()}
         metadata = {"model": self.model, "index": json.dumps(self.index)}
-        Path(path).write_bytes(safetensors.torch.save(tensors, metadata))
+        return safetensors.torch.save(tensors, metadata)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -97,6 +97,16 @@ def test_an_interrupted_fit_keeps_its_best_values(folder, steel, interruptible):
     assert safetensors.numpy.load_file("out.safetensors") == result.values
     assert result.values["yield_stress"] != 210
 
+    before = (folder / "out.i").read_bytes()
+    lines[:] = [""]
+    with pytest.warns(UserWarning, match="interrupted"):
+        result = fit("steel.i", output="out", plot=False, progress=interrupt)
+    assert [x.name for x in result.files] == ["out_unfinished.safetensors", "out_unfinished.i"]
+    assert (folder / "out.i").read_bytes() == before
+    (folder / "mine.i").write_text("E := 1\n")
+    with pytest.raises(InputError, match="would overwrite"):
+        fit("steel.i", output="mine")
+
 
 def test_a_linear_law_has_the_errors_of_linear_regression_and_its_twins_are_named(folder):
     (folder / "spring.i").write_text(SPRING)

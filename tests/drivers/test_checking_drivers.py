@@ -30,7 +30,7 @@ VERIFICATION = "type = Verification Scalar_names = output.y Scalar_values = exac
 def test_regression_failures(integral, gold, message):
     torch.save({key: torch.tensor(value) for key, value in gold.items()}, "gold.pt")
     with pytest.raises(CheckFailed, match=message):
-        check(integral, REGRESSION, "Drivers/driver/save_as := gold.pt")
+        check(integral, REGRESSION, "Drivers/driver/save_as := new.pt")
 
 
 def test_regression_passes_within_tolerance(integral):

@@ -6,6 +6,7 @@ import torch
 
 from neml2aot import ConvergenceError, InputError, load_input
 from neml2aot.drivers.results import read_results, write_results
+from neml2aot.files import Output
 
 
 def driver(path, *options, post=(), **choices):
@@ -83,10 +84,15 @@ def test_a_failed_run_saves_the_steps_done(integral):
     assert "output.3.y" not in saved
     assert not saved["output.2.y"].requires_grad
 
+    driver(integral, "save_as:=out.pt").run()
+    with pytest.raises(ConvergenceError), pytest.warns(UserWarning, match="out_unfinished.pt"):
+        driver(integral, "save_as:=out.pt", post=["Models/law/limit := 2"]).run()
+    assert "output.3.y" in torch.load("out.pt", weights_only=True)
+
 
 def test_names_cannot_become_formulas(tmp_path):
     results = {"output.0.=1+1;@a,[2]": torch.eye(2).double()}
-    write_results(results, tmp_path / "out.csv")
+    write_results(results, Output(tmp_path / "out.csv", "results"))
     header = next(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
     assert not set("".join(header)) & set("=+;@,")
     torch.testing.assert_close(read_results(tmp_path / "out.csv"), results)

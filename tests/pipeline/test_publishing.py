@@ -155,7 +155,7 @@ def test_a_users_file_that_quotes_ours_is_not_ours(name, tmp_path):
     assert contents(tmp_path) == {name: text.encode()}
 
 
-def test_a_reformatted_artifact_and_a_stub_by_hand_are_replaced(earlier):
+def test_a_reformatted_artifact_and_a_stub_without_its_header_are_replaced(earlier):
     metadata = json.loads(earlier[1]["elasticity/metadata.json"])
     (earlier[0] / "elasticity/metadata.json").write_text(json.dumps(metadata, sort_keys=True))
     stub = earlier[1]["elasticity_aoti.i"].partition(b"\n")[2]

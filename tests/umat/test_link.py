@@ -83,6 +83,15 @@ def test_what_cannot_be_joined_is_refused(parts, tmp_path):
     assert "damaged or was changed" in refusal(parts[1], copy)
 
 
+def test_only_its_own_files_are_replaced(parts, joined, tmp_path):
+    job = shutil.copytree(joined, tmp_path / "umat")
+    link(tmp_path, *parts)
+    (job / "umat.cpp").write_text("// mine\n" + (job / "umat.cpp").read_text())
+    before = {path: path.read_bytes() for path in job.iterdir()}
+    assert "would overwrite" in link(tmp_path, parts[0], check=False).stderr
+    assert before == {path: path.read_bytes() for path in job.iterdir()}
+
+
 @pytest.mark.slow
 def test_the_other_hosts_are_joined_too(tmp_path):
     hosts = {"vumat": True, "mgis": True}
