@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(neml2aot VERSION 0.1.0 LANGUAGES CXX)
+project(neml2aot VERSION 0.3.0 LANGUAGES CXX)
 
 option(NEML2AOT_PYTHON "Build the Python module" OFF)
 option(NEML2AOT_TESTS "Build the C++ tests of the core" OFF)

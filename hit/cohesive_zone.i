@@ -37,6 +37,7 @@
     type = ComposedModel
     models = 'components contact effective law'
     additional_outputs = 'damage'
+    [roles] values = 'separation' []
   []
 []
 

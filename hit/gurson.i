@@ -108,6 +108,7 @@
     type = ComposedModel
     models = 'update elastic_strain elasticity'
     additional_outputs = 'plastic_strain equivalent_plastic_strain void_fraction'
+    [initial] void_fraction = 0.02 []
   []
 []
 
@@ -138,10 +139,6 @@
     type = Python
     expr = 'SR2.fill(0.04, -0.01, -0.01) * times'
   []
-  [initial_voids]
-    type = Python
-    expr = 'Scalar(0.02)'
-  []
 []
 
 [Drivers]
@@ -151,7 +148,5 @@
     prescribed_time = 'times'
     prescribed_SR2_names = 'strain'
     prescribed_SR2_values = 'strains'
-    ic_Scalar_names = 'void_fraction'
-    ic_Scalar_values = 'initial_voids'
   []
 []

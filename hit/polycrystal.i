@@ -114,6 +114,8 @@
     equation_system = 'system'
     solver = 'newton'
     predictor = 'predictor'
+    # Each holds its value through a step, also if that is cut.
+    [roles] rates = 'control load' []
   []
 []
 

@@ -46,6 +46,7 @@ class HistoryRun:
         steps: int,
         reached: ndarray,
         control: ndarray | None,
+        parts: ndarray | None,
         strain: str,
         stress: str,
         max_cuts: int,

@@ -157,6 +157,8 @@ class Component:
     SECTION: ClassVar[str]
     # Whether blocks may lie inside its block.
     has_parts: ClassVar[bool] = False
+    # Those that it reads itself, which have no type.
+    own_blocks: ClassVar[tuple[str, ...]] = ()
     declarations: ClassVar[dict[str, Declaration]] = {}
     value_type: ClassVar[type[TensorWrapper]]
 
@@ -180,7 +182,7 @@ class Component:
                     f"{field.location}: [{block.path}] {type(self).__name__} has no option "
                     f"{name!r}. {suggest(name, known)}"
                 )
-        if not self.has_parts and (child := next(iter(block.children.values()), None)):
+        if not self.has_parts and (child := next(iter(self.part_blocks()), None)):
             raise child.error(f"lies inside [{block.path}]. Is a closing [] missing?")
         for declaration in self.declarations.values():
             declaration.bind(self)
@@ -192,6 +194,10 @@ class Component:
         if REGISTRY.get(cls.__name__) is not cls:
             return reduced
         return _blank, (cls.__module__, cls.__name__), *reduced[2:]
+
+    def part_blocks(self) -> list[Block]:
+        children = self.block.children.values()
+        return [x for x in children if x.name not in self.own_blocks or "type" in x.fields]
 
     def setup(self) -> None:
         """Runs once the options are read: check them against each other, derive what follows."""

@@ -22,9 +22,9 @@ public:
 
   HistoryRun(const Model& model, const Lists& arrays, const Named& last, const py::buffer& lengths,
              int64_t steps, const py::buffer& reached, const std::optional<py::buffer>& control,
-             const std::string& strain, const std::string& stress, int max_cuts, int threads,
-             bool records)
-      : held_(arrays.begin(), arrays.begin() + 3), control_(control) {
+             const std::optional<py::buffer>& parts, const std::string& strain,
+             const std::string& stress, int max_cuts, int threads, bool records)
+      : held_(arrays.begin(), arrays.begin() + 3), control_(control), parts_(parts) {
     const py::buffer_info counts = lengths.request();
     neml2aot_history call{};
     call.struct_size = sizeof call;
@@ -38,6 +38,13 @@ public:
       const py::buffer_info bits = control->request();
       call.control = static_cast<uint8_t*>(bits.ptr);
       call.control_step_stride = bits.strides.at(0), call.control_test_stride = bits.strides.at(1);
+    }
+    if (parts) {
+      const py::buffer_info x = parts->request();
+      if (!x.item_type_is_equivalent_to<int32_t>() || x.shape != std::vector{steps, tests_})
+        detail::refuse("the parts are not laid out as a history needs");
+      call.parts = static_cast<int32_t*>(x.ptr);
+      call.parts_step_stride = x.strides[0] / 4, call.parts_test_stride = x.strides[1] / 4;
     }
     call.strain = strain.c_str(), call.stress = stress.c_str();
     call.max_cuts = max_cuts, call.threads = threads;
@@ -98,7 +105,7 @@ private:
   }
 
   std::vector<Named> held_;
-  std::optional<py::buffer> control_;
+  std::optional<py::buffer> control_, parts_;
   int64_t tests_, steps_;
   std::unique_ptr<neml2aot_tape, void (*)(neml2aot_tape*)> tape_{nullptr, neml2aot_free_tape};
 };

@@ -1,3 +1,6 @@
+#include <cstddef>
+#include <cstring>
+
 #include "guard.h"
 #include "history_steps.h"
 
@@ -8,8 +11,13 @@ int neml2aot_run_history(const neml2aot_model* model, const neml2aot_history* hi
   return guarded(error, [&] {
     if (tape)
       *tape = nullptr;
-    auto run = std::make_unique<neml2aot_tape>(*given(model, "model"), sized(history, "history"),
-                                               tape != nullptr);
+    // A program that was built with an earlier header has a struct that ends before `parts`.
+    neml2aot_history call{};
+    if (given(history, "history")->struct_size == offsetof(neml2aot_history, parts))
+      std::memcpy(&call, history, history->struct_size);
+    else
+      call = sized(history, "history");
+    auto run = std::make_unique<neml2aot_tape>(*given(model, "model"), call, tape != nullptr);
     if (tape)
       *tape = run.release();
   });

@@ -12,7 +12,7 @@ constexpr double newton_tolerance = 4e-11, secant_tolerance = 1e-12;
 constexpr double slack = 1e-6;
 // The round-off of a stress, as a share of the stiffness times the strain.
 constexpr double noise_share = 1e-11;
-constexpr int most_secant_evaluations = 10, most_newton_evaluations = 60;
+constexpr int most_secant_evaluations = 10, most_newton_evaluations = 60, most_marches = 120;
 
 bool is_like(const Vector& step, const Vector& last) {
   return 4 * (step - last).squaredNorm() <= step.squaredNorm();
@@ -93,8 +93,12 @@ Balancer::Balancer(const Plan& plan)
       outputs_(plan.strain < 0 ? 0 : 6 * plan.state_width) {}
 
 bool Balancer::solve(double* row, const Control& control, const Vector& target, Secant& secant) {
-  if (control.count && !iterate(row, control, target, secant))
-    return false;
+  if (control.count) {
+    const Vector start = six(row + plan_.slots[plan_.strain].offset);
+    if (!iterate(row, control, target, secant) &&
+        !(march(row, control, target, start) && iterate(row, control, target, secant)))
+      return false;
+  }
   forward_.aim(row, plan_.width, row, plan_.width);
   if (forward_.run(1))
     return true;
@@ -117,6 +121,7 @@ bool Balancer::linearise(double* row, const Control& control, const Vector& targ
     tangent.col(control.free[i]) = columns.col(i);
   const Vector stress = six(outputs_.data() + plan_.slots[plan_.stress].offset),
                residual = control.mask.cwiseProduct(stress - target);
+  at.tangent = tangent, at.excess = residual;
   at.inverse = control.inverse(tangent);
   at.step = -(at.inverse * residual);
   at.residual = residual.norm(), at.stress = stress.norm(), at.stiffness = tangent.norm();
@@ -159,6 +164,43 @@ bool Balancer::iterate(double* row, const Control& control, const Vector& target
   six(strain) = best.strain;
   reason = std::string("no strain gives the prescribed stress: it is missed by ") + missed +
            ". The load may be more than the material can carry, or the step too large.";
+  return false;
+}
+
+/// Crosses a plateau, on which the tangent gives no step, and leaves a strain near the root in
+/// `row`.
+///
+/// This is pseudo-transient continuation: (tangent + viscosity) step = -residual, as if a dashpot
+/// took the excess of the load. Its viscosity halves while the load still does work along the step,
+/// so the steps double on a plateau and end at the first rise that carries the load.
+bool Balancer::march(double* row, const Control& control, const Vector& target,
+                     const Vector& start) {
+  double* strain = row + plan_.slots[plan_.strain].offset;
+  const Vector last = six(strain);
+  Iterate at, trial;
+  at.strain = start;
+  if (linearise(row, control, target, at)) {
+    const double goal = 1e-3 * at.residual;
+    double viscosity = at.stiffness;
+    // No small strain is beyond 1.
+    for (int i = 0; i < most_marches && at.strain.norm() <= 1; ++i) {
+      if (at.residual <= goal) {
+        six(strain) = at.strain;
+        return true;
+      }
+      const Vector step =
+          -(control.inverse(at.tangent + viscosity * Matrix::Identity()) * at.excess);
+      const double before = step.dot(at.excess);
+      trial.strain = at.strain + step;
+      if (before < 0 && !linearise(row, control, target, trial))
+        break; // A shorter step of the history will do better.
+      const bool is_taken = before < 0 && step.dot(trial.excess) < -before / 2;
+      if (is_taken)
+        at = trial;
+      viscosity *= is_taken ? 0.5 : 4;
+    }
+  }
+  six(strain) = last;
   return false;
 }
 

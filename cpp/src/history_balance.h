@@ -54,13 +54,14 @@ public:
 
 private:
   struct Iterate {
-    Vector strain, step;
-    Matrix inverse;
+    Vector strain, step, excess;
+    Matrix tangent, inverse;
     double residual, stress, stiffness;
   };
 
   bool linearise(double* row, const Control& control, const Vector& target, Iterate& at);
   bool iterate(double* row, const Control& control, const Vector& target, Secant& secant);
+  bool march(double* row, const Control& control, const Vector& target, const Vector& start);
 
   const Plan& plan_;
   Caller forward_, tangent_;

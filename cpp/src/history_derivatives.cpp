@@ -18,7 +18,7 @@ using Span = Eigen::Map<Eigen::VectorXd>;
 /// A row of one test of a group.
 struct Visit {
   int64_t member, test, row, first_point;
-  Trail::Mark mark;
+  Part mark;
   Control control;
 };
 
@@ -139,7 +139,7 @@ protected:
       if (row >= int64_t(trail.marks.size()))
         continue;
       const int64_t test = group.first + member;
-      const Trail::Mark mark = trail.marks[row];
+      const Part mark = trail.marks[row];
       visits.push_back({member, test, row, points, mark, Control(plan.control(mark.step, test))});
       points += directions + visits.back().control.count;
     }
@@ -304,9 +304,8 @@ private:
   void seed(const Visit& visit) {
     std::fill_n(row_of(visit, 0), (directions + visit.control.count) * width, 0);
     for (int d = 0; d < directions; ++d)
-      targets_[visit.first_point + d] =
-          plan.begin(arrays, carried_by(visit.member, d), row_of(visit, d), visit.mark.step,
-                     visit.test, visit.mark.share, d);
+      targets_[visit.first_point + d] = plan.begin(arrays, carried_by(visit.member, d),
+                                                   row_of(visit, d), visit.mark, visit.test, d);
     for (int i = 0; i < visit.control.count; ++i)
       row_of(visit, directions + i)[strain + visit.control.free[i]] = 1;
   }
@@ -414,7 +413,8 @@ private:
   /// The transpose of the tangents' `combine`, and then that of `Plan::begin`.
   void combine(const Visit& visit) {
     const Control& control = visit.control;
-    const auto [step, share] = visit.mark;
+    const int64_t step = visit.mark.step;
+    const double share = visit.mark.share;
     double* gradients = &gradients_[visit.first_point * full_];
     double* of_stress = gradients + directions * full_;
     Matrix compliance = Matrix::Zero();
@@ -439,9 +439,10 @@ private:
       for (const auto& [to, from] : plan.feeds)
         before[from] += total[to];
       for (const Tie& tie : arrays.driven) {
-        add_to(tie, step, visit.test, d, share, total);
-        if (share < 1)
-          Span(before + tie.offset, tie.size) += (1 - share) * Span(total + tie.offset, tie.size);
+        const auto [of_before, of_end] = visit.mark.weights(plan.slots[tie.slot].load);
+        add_to(tie, step, visit.test, d, of_end, total);
+        if (of_before != 0)
+          Span(before + tie.offset, tie.size) += of_before * Span(total + tie.offset, tie.size);
       }
       for (const Tie& tie : arrays.parameters)
         add_to(tie, 0, visit.test, d, 1, total);

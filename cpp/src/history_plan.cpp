@@ -8,14 +8,16 @@
 namespace neml2aot::core::history {
 namespace {
 
-/// The name of what `x~n` was a step earlier, or nothing if the name is not of that form.
-std::string source_of(const std::string& name) {
-  const size_t mark = name.rfind('~');
-  if (mark == name.npos || mark + 1 == name.size() || name.size() - mark > 9 ||
-      name.find_first_not_of("0123456789", mark + 1) != name.npos)
-    return "";
-  const int lag = std::stoi(name.substr(mark + 1));
-  return !lag ? "" : name.substr(0, mark) + (lag > 1 ? "~" + std::to_string(lag - 1) : "");
+std::string look_up(const std::map<std::string, std::string>& table, const std::string& key) {
+  const auto found = table.find(key);
+  return found == table.end() ? "" : found->second;
+}
+
+Load load_of(const std::string& kind) {
+  return kind == "value"       ? Load::value
+         : kind == "rate"      ? Load::rate
+         : kind == "increment" ? Load::increment
+                               : Load::unknown;
 }
 
 std::vector<neml2aot_series> checked(const neml2aot_series_list& list) {
@@ -84,8 +86,14 @@ Plan::Plan(const neml2aot_model& loaded, const neml2aot_history& history)
     add_slot(v.name, v.size);
 
   if (call.control) {
-    strain = model.find(NEML2AOT_INPUTS, given(call.strain, "history->strain"));
-    stress = model.find(NEML2AOT_OUTPUTS, given(call.stress, "history->stress")) + inputs;
+    const auto named = [&](const char* name, const std::string& role) {
+      const std::string found = name ? name : look_up(model.metadata.roles, role);
+      if (!name && found.empty())
+        bad_argument("history->" + role + " is a null pointer, and no variable has that role");
+      return found;
+    };
+    strain = model.find(NEML2AOT_INPUTS, named(call.strain, "strain"));
+    stress = model.find(NEML2AOT_OUTPUTS, named(call.stress, "stress")) + inputs;
     if (slots[strain].size != 6 || slots[stress].size != 6)
       bad_argument("mixed control needs a strain and a stress of six numbers at each point");
     const auto& blocks = model.list(NEML2AOT_INPUT_BLOCKS);
@@ -102,17 +110,28 @@ Plan::Plan(const neml2aot_model& loaded, const neml2aot_history& history)
     initial_names_.push_back(series.name);
   for (int i = 0; i < first_parameter; ++i) {
     Slot& slot = slots[i];
-    if (i < inputs && (i == strain || prescribed.count(slot.name)))
-      driven_.push_back(i), slot.source = -1;
-    else if (slot.source >= 0)
+    const std::string kind = i < inputs ? look_up(model.metadata.loads, slot.name) : "";
+    if (i < inputs && (i == strain || prescribed.count(slot.name))) {
+      driven_.push_back(i);
+      slot.source = -1;
+      slot.load = load_of(kind);
+      if (slot.load == Load::unknown)
+        indivisible = "the model's [roles] do not say whether " + in_quotes(slot.name) +
+                      " is one of its values, rates or increments";
+    } else if (!kind.empty()) {
+      bad_argument("nothing provides " + in_quotes(slot.name) + ". Prescribe it, even as 0.");
+    } else if (slot.source >= 0) {
       for (int64_t c = 0; c < slot.size; ++c)
         feeds.emplace_back(slot.offset + c, slots[slot.source].offset + c);
-    else if (i < inputs || i >= inputs + outputs)
-      unprovided_.push_back(i);
+    } else if (i < inputs || i >= inputs + outputs) {
+      guesses_.push_back(i);
+    }
   }
 
   values = tie(call.arrays);
   add_stored_parameters();
+  add_stored_start();
+  check_steps();
   const auto varies = [](const Tie& tie) { return tie.series.test_stride != 0; };
   const bool any = std::any_of(values.parameters.begin(), values.parameters.end(), varies);
   width = any && call.tests > 1 ? full_width : state_width;
@@ -126,12 +145,12 @@ void Plan::add_slot(const std::string& name, int64_t size) {
 /// A model that reads x~2 and not x~1 still needs a place for that.
 void Plan::add_lags() {
   for (int i = 0; i < int(slots.size()); ++i) {
-    const std::string name = source_of(slots[i].name);
+    const std::string name = look_up(model.metadata.history, slots[i].name);
     if (name.empty() || (i >= inputs && i < inputs + outputs))
       continue;
     first_parameter = slots.size();
     int source = variable(name);
-    if (source < 0 && !source_of(name).empty())
+    if (source < 0 && model.metadata.history.count(name))
       source = slots.size(), add_slot(name, slots[i].size);
     if (source >= 0 && slots[source].size != slots[i].size)
       bad_argument(in_quotes(slots[i].name) + " and " + in_quotes(name) + " differ in size");
@@ -156,6 +175,51 @@ void Plan::add_stored_parameters() {
                                           v.size, 0, stored == 1 ? 0 : v.size, 0});
   }
   values.parameters = all;
+}
+
+/// For each output that the caller does not start.
+void Plan::add_stored_start() {
+  for (int i = 0; i < outputs; ++i) {
+    const Variable& v = model.list(NEML2AOT_OUTPUTS)[i];
+    if (v.initial.empty())
+      continue;
+    std::vector<double>& numbers = stored_start_.emplace_back();
+    while (int64_t(numbers.size()) < v.size)
+      numbers.insert(numbers.end(), v.initial.begin(), v.initial.end());
+    const neml2aot_series series{v.name.c_str(), numbers.data(), int64_t(numbers.size()), 0, 0, 0};
+    const auto starts = [&](const Tie& tie) { return tie.slot == inputs + i; };
+    if (std::none_of(values.start.begin(), values.start.end(), starts)) {
+      if (v.has_sites && v.initial.size() != size_t(v.size) &&
+          v.size / v.shape[0] % v.initial.size())
+        bad_argument(in_quotes(v.name) + " has a start for another number of sites");
+      values.start.push_back(tie_to(inputs + i, series));
+    }
+    if (inputs + i == stress && !values.stress.series.data)
+      values.stress = tie_to(stress, series);
+  }
+}
+
+void Plan::check_steps() const {
+  const std::string name = look_up(model.metadata.roles, "time");
+  const Tie *time = nullptr, *old_time = nullptr;
+  for (const Tie& tie : values.driven)
+    if (slots[tie.slot].name == name)
+      time = &tie;
+    else if (!name.empty() && look_up(model.metadata.history, slots[tie.slot].name) == name)
+      old_time = &tie;
+  for (int64_t test = 0; test < call.tests; ++test)
+    for (int64_t step = 1; step < lengths[test]; ++step) {
+      const auto place = [&] {
+        return "step " + std::to_string(step) + " of test " + std::to_string(test);
+      };
+      if (time &&
+          *time->at(step, test) < *(old_time ? old_time->at(step, test) : time->at(step - 1, test)))
+        bad_argument("the time runs backwards at " + place());
+      if (const int64_t count = parts(step, test); count < 1 || count >= 1 << 23)
+        bad_argument(place() + " cannot have " + std::to_string(count) + " parts");
+      else if (count > 1 && !indivisible.empty())
+        bad_argument("a step cannot be divided, since " + indivisible);
+    }
 }
 
 int Plan::find(const std::string& name, int begin, int end) const {
@@ -225,18 +289,24 @@ void Plan::start(const Arrays& arrays, double* row, int64_t test, int64_t direct
       row[tie.offset + c] += tie.value(c, 0, test, direction);
 }
 
-Vector Plan::begin(const Arrays& arrays, const double* before, double* row, int64_t step,
-                   int64_t test, double share, int64_t direction) const {
+Vector Plan::begin(const Arrays& arrays, const double* before, double* row, Part part, int64_t test,
+                   int64_t direction) const {
+  const int64_t step = part.step;
   const auto between = [&](double from, double to) {
-    return share == 1 ? to : from + share * (to - from);
+    return part.share == 1 ? to : from + part.share * (to - from);
   };
   for (const auto& [to, from] : feeds)
     row[to] = before[from];
-  for (const int slot : unprovided_)
+  for (const int slot : guesses_)
     std::fill_n(row + slots[slot].offset, slots[slot].size, 0);
-  for (const Tie& tie : arrays.driven)
-    for (int64_t c = 0; c < tie.size; ++c)
-      row[tie.offset + c] = between(before[tie.offset + c], tie.value(c, step, test, direction));
+  for (const Tie& tie : arrays.driven) {
+    const Load load = slots[tie.slot].load;
+    for (int64_t c = 0; c < tie.size; ++c) {
+      const double end = tie.value(c, step, test, direction);
+      row[tie.offset + c] = load == Load::value ? between(before[tie.offset + c], end)
+                                                : part.weights(load).second * end;
+    }
+  }
   Vector target = Vector::Zero();
   // What is prescribed for the other kind of control may be anything, even NaN.
   for (int c = 0, bits = control(step, test); bits; ++c, bits >>= 1)

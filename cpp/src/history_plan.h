@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <deque>
 
 #include "model.h"
 #include "neml2aot/history.h"
@@ -31,11 +32,28 @@ struct Control {
   Matrix inverse(const Matrix& tangent) const;
 };
 
+/// How a load moves within a step.
+enum class Load { value, rate, increment, unknown };
+
+/// Some of a step: its `share` of what was left of the step, and its `length` beside the whole.
+struct Part {
+  int64_t step;
+  double share = 1, length = 1;
+
+  /// A load at its end is so much of that before it, and so much of that at the end of the step.
+  std::pair<double, double> weights(Load load) const {
+    if (load == Load::value)
+      return {1 - share, share};
+    return {0, load == Load::increment ? length : 1};
+  }
+};
+
 /// A variable's place in a row.
 struct Slot {
   std::string name;
   int64_t offset, size;
   int source = -1; // the slot of the step before that it takes its value from
+  Load load = Load::unknown;
 };
 
 /// One of the caller's arrays, tied to a slot. With no data it stands for zeros.
@@ -75,10 +93,15 @@ public:
                : 0;
   }
 
-  /// Sets the inputs of `row`, `share` of the way from the row `before` to the end of a step, and
+  int64_t parts(int64_t step, int64_t test) const {
+    return call.parts ? call.parts[step * call.parts_step_stride + test * call.parts_test_stride]
+                      : 1;
+  }
+
+  /// Sets the inputs of `row` to those at the end of a part that starts from the row `before`, and
   /// gives the stress there. Both are linear, so this serves for tangents too.
-  Vector begin(const Arrays& arrays, const double* before, double* row, int64_t step, int64_t test,
-               double share, int64_t direction = 0) const;
+  Vector begin(const Arrays& arrays, const double* before, double* row, Part part, int64_t test,
+               int64_t direction = 0) const;
   /// Sets the variables of step 0.
   void start(const Arrays& arrays, double* row, int64_t test, int64_t direction = 0) const;
 
@@ -93,17 +116,22 @@ public:
   /// For each number that is fed back, its place and that of its source.
   std::vector<std::pair<int64_t, int64_t>> feeds;
   Arrays values;
+  /// Why no step can be divided, if so.
+  std::string indivisible;
 
 private:
   void add_slot(const std::string& name, int64_t size);
   void add_lags();
   void add_stored_parameters();
+  void add_stored_start();
+  void check_steps() const;
   int find(const std::string& name, int begin, int end) const;
   int variable(const std::string& name) const;
   Tie tie_to(int slot, const neml2aot_series& series) const;
 
-  std::vector<int> driven_, unprovided_;
+  std::vector<int> driven_, guesses_;
   std::vector<std::string> initial_names_;
+  std::deque<std::vector<double>> stored_start_;
 };
 
 /// Calls the model on rows.

@@ -61,11 +61,17 @@ public:
 private:
   int64_t end_of(const Test& test) const { return std::min(until_, plan_.lengths[test.index] - 1); }
 
+  Part next_part(const Test& test) const {
+    const int64_t parts = plan_.parts(test.step + 1, test.index);
+    return {test.step + 1, 1.0 / double(parts - test.parts_done), 1.0 / double(parts)};
+  }
+
   /// Puts the test's next evaluation in `row`. Returns false if it needs no more.
   bool propose(Test& test, double* row) {
     while (test.step < end_of(test) && test.failure.empty()) {
       const int64_t step = test.step + 1;
-      const Vector target = plan_.begin(plan_.values, test.row.data(), row, step, test.index, 1);
+      const Vector target =
+          plan_.begin(plan_.values, test.row.data(), row, next_part(test), test.index);
       if (plan_.strain < 0)
         return true;
       const uint8_t control = plan_.control(step, test.index);
@@ -82,26 +88,29 @@ private:
       verdict = test.secant.judge(six(row + stress_), row + strain_);
     if (verdict == Secant::again)
       return true;
-    verdict == Secant::balanced ? accept(test, row, 1) : take_care(test, row);
+    verdict == Secant::balanced ? accept(test, row, next_part(test), true) : take_care(test, row);
     return propose(test, row);
   }
 
-  /// Takes one step alone, and halves each part of it that fails.
+  /// Takes one part alone, and halves each piece of it that fails.
   void take_care(Test& test, double* row) {
-    const int64_t step = test.step + 1, whole = int64_t(1) << plan_.call.max_cuts;
+    const int64_t step = test.step + 1, parts = plan_.parts(step, test.index);
+    const int64_t whole = plan_.indivisible.empty() ? int64_t(1) << plan_.call.max_cuts : 1;
     const Control control(plan_.control(step, test.index));
     for (int64_t done = 0, length = whole; done < whole;) {
-      const double share = double(length) / double(whole - done);
-      const Vector target =
-          plan_.begin(plan_.values, test.row.data(), row, step, test.index, share);
+      const int64_t left = (parts - test.parts_done) * whole - done;
+      const Part part{step, double(length) / double(left), double(length) / double(parts * whole)};
+      const Vector target = plan_.begin(plan_.values, test.row.data(), row, part, test.index);
       if (control.count)
         six(row + strain_) += control.mask.cwiseProduct(six(&test.row[strain_]));
       if (balancer_.solve(row, control, target, test.secant)) {
-        accept(test, row, share);
         done += length;
+        accept(test, row, part, done == whole);
         length = done & -done; // the largest power of two that divides it
       } else if (length /= 2; !length) {
         test.failure = balancer_.reason;
+        if (plan_.call.max_cuts && !plan_.indivisible.empty())
+          test.failure += " The step was not cut, since " + plan_.indivisible + ".";
         std::copy_n(row, plan_.width, test.row.begin());
         return;
       }
@@ -110,14 +119,16 @@ private:
     }
   }
 
-  void accept(Test& test, const double* row, double share) {
+  void accept(Test& test, const double* row, Part part, bool ends_part) {
     if (plan_.strain >= 0)
       test.secant.accept(six(row + strain_) - six(&test.row[strain_]));
     std::copy_n(row, plan_.state_width, test.row.begin());
-    record(test, {test.step + 1, share});
-    if (share < 1)
+    record(test, part);
+    test.parts_done += ends_part;
+    if (part.share < 1)
       return;
     ++test.step;
+    test.parts_done = 0;
     if (!writes_results_)
       return;
     write(plan_.values.results, row, test.step, test.index);
@@ -132,10 +143,10 @@ private:
     const int64_t count = std::max<int64_t>(0, end_of(test) - test.step) + 1;
     trail.rows.clear(), trail.marks.clear();
     trail.rows.reserve(count * plan_.width), trail.marks.reserve(count);
-    record(test, {test.step, 1});
+    record(test, {test.step});
   }
 
-  void record(const Test& test, Trail::Mark mark) {
+  void record(const Test& test, Part mark) {
     if (!trails_)
       return;
     Trail& trail = (*trails_)[&test - tests_.data()];
@@ -155,7 +166,7 @@ private:
 };
 
 Test at_start(const Plan& plan, int64_t index) {
-  Test test{index, 0, std::vector<double>(plan.width), {}, {}};
+  Test test{index, 0, 0, std::vector<double>(plan.width), {}, {}};
   plan.start(plan.values, test.row.data(), index);
   if (plan.width > plan.state_width)
     for (const Tie& tie : plan.values.parameters)
@@ -217,8 +228,9 @@ neml2aot_tape::neml2aot_tape(const neml2aot_model& model, const neml2aot_history
   check_written(plan, plan.values.results, true);
   check_written(plan, last, false);
   int64_t rows = 0;
-  for (const int64_t length : plan.lengths)
-    rows += length;
+  for (int64_t test = 0; test < call.tests; ++test)
+    for (int64_t step = 0; step < plan.lengths[test]; ++step)
+      rows += step ? plan.parts(step, test) : 1;
   const bool keeps_rows = records && rows * plan.width <= most_numbers_kept;
   // A checkpoint takes about four rows. At this spacing they take as much as one stretch's rows.
   if (records && !keeps_rows)

@@ -11,21 +11,17 @@ namespace neml2aot::core::history {
 
 /// All that a test's later steps depend on, so that a copy goes on with the same bits.
 struct Test {
-  int64_t index, step = 0;
+  int64_t index, step = 0, parts_done = 0;
   std::vector<double> row;
   Secant secant;
   std::string failure;
 };
 
 /// The rows of one test over some steps: that from which they start, then one for each step, or for
-/// each part of a step that was cut.
+/// each part of a step that was divided.
 struct Trail {
-  struct Mark {
-    int64_t step;
-    double share; // of what was left of the step; 1 at its end
-  };
   std::vector<double> rows;
-  std::vector<Mark> marks;
+  std::vector<Part> marks;
 };
 
 /// Lets the caller end a call, on all its threads.

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "errors.h"
 #include "files.h"
@@ -37,6 +38,8 @@ Variable read_variable(const Json& json) {
   v.size = product(v.shape);
   v.has_sites = json.value("has_sites", false);
   require(!v.has_sites || v.sub_batch_ndim, "a variable with sites has no sub-batch axis");
+  v.initial = json.value("initial", std::vector<double>());
+  require(v.initial.empty() || v.size % v.initial.size() == 0, "a start does not fit its shape");
   if (json.contains("reduction")) {
     v.reduction = json["reduction"].at("mean") ? 2 : 1;
     v.reduction_axis = int32_t(bounded(json["reduction"].at("axis"), -64, 64));
@@ -99,6 +102,33 @@ Build read_build(const Json& json) {
   return build;
 }
 
+/// Formats 1 and 2 have only the names.
+void name_roles(Metadata& metadata) {
+  std::set<std::string> inputs, outputs;
+  for (const Variable& v : metadata.lists[NEML2AOT_INPUTS])
+    inputs.insert(v.name);
+  for (const Variable& v : metadata.lists[NEML2AOT_OUTPUTS])
+    outputs.insert(v.name);
+  for (const std::string& name : inputs) {
+    const size_t mark = name.rfind('~');
+    const bool is_old = mark != name.npos && mark + 1 < name.size() && name.size() - mark < 5 &&
+                        name.find_first_not_of("0123456789", mark + 1) == name.npos;
+    const std::string now = is_old ? name.substr(0, mark) : name;
+    const auto lagged = [&](int lag) { return lag ? now + "~" + std::to_string(lag) : now; };
+    for (int lag = is_old ? std::stoi(name.substr(mark + 1)) : 0; lag > 0; --lag)
+      metadata.history[lagged(lag)] = lagged(lag - 1);
+    if (outputs.count(now) || (is_old && inputs.count(now)))
+      continue;
+    const auto is = [&](std::set<std::string> names) { return names.count(name) > 0; };
+    const bool is_value = is({"strain", "temperature", "T"}) || inputs.count(name + "~1");
+    metadata.loads[name] = is({"deformation_rate", "strain_rate", "vorticity"}) ? "rate"
+                           : is_value || is({"t", "time"})                      ? "value"
+                                                                                : "unknown";
+    if (is({"t", "time"}))
+      metadata.roles.emplace("time", name);
+  }
+}
+
 /// The second line holds the checksum of all that follows it.
 void verify(const std::string& text) {
   const std::string opening = "{\n  \"checksum\": \"";
@@ -140,6 +170,13 @@ Metadata read(const std::string& name, const std::string& text) {
     input_blocks.push_back(read_block(item, outputs, inputs));
   for (const auto& item : json.at("parameter_derivatives"))
     parameter_blocks.push_back(read_block(item, outputs, parameters));
+  if (json.at("format_version") < 3) {
+    name_roles(metadata);
+  } else {
+    json.at("roles").get_to(metadata.roles);
+    json.at("loads").get_to(metadata.loads);
+    json.at("history").get_to(metadata.history);
+  }
   if (!json.at("pinned_batch").is_null())
     metadata.pinned_batch = shape_of(json["pinned_batch"], 0);
   for (const auto& item : json.at("segments"))

@@ -12,7 +12,7 @@
 
 namespace neml2aot::core {
 
-constexpr int format_version = 2;
+constexpr int format_version = 3;
 
 struct Variable {
   std::string name, type;
@@ -24,6 +24,7 @@ struct Variable {
   int32_t reduction = 0, reduction_axis = 0;
   std::vector<int64_t> batch_shape; // of a parameter's values
   std::vector<double> values;
+  std::vector<double> initial; // of an output: its start, which repeats to fill it
 
   neml2aot_variable described() const {
     return {name.c_str(),   type.c_str(), shape.data(),  int32_t(shape.size()),
@@ -64,6 +65,8 @@ struct Metadata {
   std::vector<Variable> lists[NEML2AOT_PARAMETER_BLOCKS + 1];
   int64_t sites = 0; // 0 if no variable has them
   std::optional<std::vector<int64_t>> pinned_batch;
+  // The variable of each role, the kind of each load, and what each x~n was a step earlier.
+  std::map<std::string, std::string> roles, loads, history;
   std::vector<Segment> segments;
   std::vector<Build> builds;
 };

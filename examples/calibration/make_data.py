@@ -27,7 +27,8 @@ def curves(model, steps):
         load = np.interp(times, corners, loads)[:, None] * np.eye(6)[0]
         with torch.no_grad():
             free = range(control == "strain", 6)
-            found = model.history({"t": times, control: load}, free=free, parameters=TRUTH)
+            loads = {"t": times, control: load}
+            found = model.history(loads, free=free, parameters=TRUTH, tolerance=1e-4)
         columns = {"time": times} | {x: found[x][:, 0].numpy() for x in ("strain", "stress")}
         yield name, "stress" if control == "strain" else "strain", columns
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 
 from neml2aot import _runtime
 from neml2aot.aoti.model import Model
+from neml2aot.aoti.refinement import refined
 from neml2aot.errors import ConvergenceError, InputError
 
 Tensors = Mapping[str, Tensor]
@@ -22,9 +23,6 @@ Key = tuple[int, str]
 PRESCRIBED, INITIAL, PARAMETERS, RESULTS = range(4)
 
 MAX_CUTS = 10
-# An increment, or a lag that is given, cannot be interpolated: each part of a cut step would apply
-# most of the step again.
-_INCREMENT = re.compile(r"~\d+$|(?i:incr|delta)|(^|/)d(t|time|T|E|F|eps|strain|_\w+)$")
 
 
 def point_shapes(model: Model, *sides: str) -> dict[str, tuple[int, ...]]:
@@ -57,6 +55,7 @@ class History:
     """One run. The runtime sees each value with the axes (step, test, number).
 
     `free` has the shape (step, *batch, 6), and `lengths` a batch shape. `results` may name inputs.
+    Each step is taken in `parts`, of the shape (step, test), or in as many as `tolerance` needs.
     """
 
     def __init__(
@@ -73,6 +72,8 @@ class History:
         stress: str = "",
         lengths: Tensor | None = None,
         max_cuts: int | None = None,
+        parts: np.ndarray | None = None,
+        tolerance: float | None = None,
     ) -> None:
         self.model, self.steps, self._names = model, steps, (strain, stress)
         self._shapes = point_shapes(model, "inputs", "outputs")
@@ -96,8 +97,8 @@ class History:
 
         self._free = None if free is None else self._flat(free, (6,))
         self._given_lengths = lengths
-        usual = 0 if any(map(_INCREMENT.search, prescribed)) else MAX_CUTS
-        self._max_cuts = usual if max_cuts is None else max_cuts
+        self._max_cuts = MAX_CUTS if max_cuts is None else max_cuts
+        self._parts, self._tolerance = parts, tolerance
         self.reached = np.zeros(self.batch, np.int64)
 
     def _flat(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -133,28 +134,65 @@ class History:
     def _run(
         self, records: bool, free: Tensor | None, lengths: Tensor | None, *values: Tensor
     ) -> list[np.ndarray]:
+        counts = self.steps if lengths is None else lengths.numpy()
+        self._lengths = np.full(self.batch, counts, np.int64)
+        if self._tolerance is not None:
+            self._parts = self._refined(self._tolerance, free, values)
+        return self._call(self.results, self._parts, records, free, values)
+
+    @property
+    def parts(self) -> np.ndarray:
+        return np.ones((self.steps, self.tests), np.int32) if self._parts is None else self._parts
+
+    def _refined(
+        self, tolerance: float, free: Tensor | None, values: Sequence[Tensor]
+    ) -> np.ndarray:
+        """The error is that of the stress and of the free strains, or else of every output."""
+        strain, stress = self._names
+        stress = stress or self.model._roles.get("stress") or ""
+        judged = {name: 1 for name in ([stress] if stress else self.model.output_names)}
+        if free is not None:
+            judged = {stress: ~free.numpy(), strain: free.numpy()}  # type: ignore[dict-item]
+        keys = [(RESULTS, name) for name in judged]
+
+        def results(parts: np.ndarray) -> list[np.ndarray]:
+            with contextlib.suppress(ConvergenceError):  # The last run reports it.
+                self._call(keys, parts, False, free, values)
+            return [x[0] for x in self._found]
+
+        return refined(results, list(judged.values()), self.parts, tolerance)
+
+    def _call(
+        self,
+        results: Sequence[Key],
+        parts: np.ndarray | None,
+        records: bool,
+        free: Tensor | None,
+        values: Sequence[Tensor],
+    ) -> list[np.ndarray]:
         model, names, control = self.model, self.model.input_names, None
         if free is not None:
             bits = np.packbits(free.numpy(), axis=-1, bitorder="little")
             control = np.broadcast_to(bits, (self.steps, self.tests, 1))
-        counts = self.steps if lengths is None else lengths.numpy()
-        self._lengths = np.full(self.batch, counts, np.int64)
-        self._found = self._new(self.results, 1, self.steps)
+        self._found = self._new(results, 1, self.steps)
         last = dict(zip(names, self._new([(RESULTS, x) for x in names], 1, 1), strict=True))
         arrays = [*(_array(x)[None] for x in values), *self._found]
         self._native = _runtime.HistoryRun(
             model._runtime.loaded,
-            _lists([*self.keys, *self.results], arrays),
+            _lists([*self.keys, *results], arrays),
             last,
             self._lengths,
             self.steps,
             self.reached,
             control,
+            parts,
             *self._names,
             self._max_cuts,
             model.threads or torch.get_num_threads(),
             records,
         )
+        if self._native.failure and results is not self.results:
+            raise ConvergenceError(self._native.failure)
         if self._native.failure:
             raise self._error(self._native.failure, values, last)
         return self._found

@@ -14,6 +14,7 @@ import torch
 
 from neml2aot import _runtime
 from neml2aot.aoti.executors import ThroughHost, executor_for, tensor_device
+from neml2aot.aoti.meaning import stored_roles, stored_start
 from neml2aot.aoti.sites import count_sites, site_ports, with_sites
 from neml2aot.errors import ArtifactError, ConvergenceError, InputError, suggest
 from neml2aot.models.failure import Batched, FailedPoint
@@ -74,6 +75,7 @@ class Model:
         self._shapes = {
             port["name"]: (*port["sub_batch_shape"], *port["base_shape"]) for port in parameters
         }
+        self._roles, self._start = stored_roles(metadata), stored_start(metadata)
         self._site_ports = site_ports(metadata)
         # The last other number of sites, with its runtime and metadata.
         self._resized: tuple[int, Any, Any] | None = None

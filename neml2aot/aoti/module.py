@@ -14,9 +14,8 @@ from torch.autograd.function import once_differentiable
 from neml2aot.aoti.history import History, point_shapes, runs_natively
 from neml2aot.aoti.model import Model, save_tensors
 from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent, free_mask
-from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
+from neml2aot.drivers.transient import backward_time
 from neml2aot.errors import ConvergenceError, InputError, suggest
-from neml2aot.program.state import State
 
 Tensors = dict[str, Tensor]
 
@@ -88,6 +87,10 @@ def _mask(free: Any) -> Tensor | None:
     return mask if mask.ndim > 1 else mask[None]
 
 
+class _ByRole(str):
+    """A default that stands for whichever variable has the role of this name."""
+
+
 class Module(nn.Module):
     """Takes what `aoti.Model` takes, or such a model. Its promoted parameters are `nn.Parameter`s
     under their own names, and backward runs the compiled adjoint."""
@@ -98,7 +101,6 @@ class Module(nn.Module):
         self.compiled: Model = (
             Model(artifact, **options) if is_path else getattr(artifact, "compiled", artifact)  # type: ignore[arg-type]
         )
-        self._told: set[str] = set()
         self._owners: dict[str, tuple[nn.Module, str]] = {}
         for name, value in self.compiled.named_parameters().items():
             owner: Any = self
@@ -163,22 +165,28 @@ class Module(nn.Module):
         initial: Mapping[str, Any] | None = None,
         *,
         free: Sequence[int] | Tensor = (),
-        strain: str = "strain",
-        stress: str = "stress",
+        strain: str = _ByRole("strain"),
+        stress: str = _ByRole("stress"),
         parameters: Mapping[str, Any] | None = None,
         lengths: Sequence[int] | Tensor | None = None,
         outputs: Sequence[str] | None = None,
         max_cuts: int | None = None,
+        tolerance: float | None = None,
     ) -> Tensors:
         """Step as TransientDriver does. Axis 0 of `prescribed` and of the results is the step.
 
-        Step 0 is the `initial` state, zero unless given. The Mandel components `free` of the
-        strain are solved for, so that the stress there is zero, or `prescribed[stress]`; the
-        results then hold the strain too. `free` may be booleans of the shape (step, *batch, 6).
+        Step 0 is the `initial` state, or else the model's. The Mandel components `free` of the
+        strain are solved for, so that the stress there is `prescribed[stress]`, or else the model's
+        initial one; the results then hold the strain too. `free` may be booleans of the shape
+        (step, *batch, 6).
         `parameters` stand in for the module's own. `lengths` are the steps of each test, beyond
         which its results are zero. A step that fails is halved, at most `max_cuts` times over.
+        With a `tolerance`, each step is divided until the time error is within that share.
         """
-        model, mask = self.compiled, _mask(free)
+        model, mask, roles = self.compiled, _mask(free), self.compiled._roles
+        strain, stress = (
+            roles.get(x) or str(x) if isinstance(x, _ByRole) else x for x in (strain, stress)
+        )
         goals, solved = ([], []) if mask is None else ([stress], [strain])
         if solved and not (strain in model.input_names and stress in model.output_names):
             raise InputError(f"mixed control needs the input {strain!r} and the output {stress!r}")
@@ -191,8 +199,8 @@ class Module(nn.Module):
         counts |= {"free": len(mask)} if mask is not None and len(mask) > 1 else {}
         if len(set(counts.values())) != 1 or (steps := min(counts.values())) < 2:
             raise InputError(f"each history needs the same number of steps, 2 or more: {counts}")
-        absent = unprovided(model.input_names, model.output_names, [*given, *solved])
-        warn_of_zeros(absent, self._told, "history", "Add one to `prescribed`, even if it is 0.")
+        if absent := roles.unprovided([*given, *solved]):
+            raise InputError(f"nothing provides {absent}. Add each to `prescribed`, even as 0.")
         wanted = model.output_names + solved
         for name in outputs or ():
             if name not in wanted:
@@ -200,8 +208,8 @@ class Module(nn.Module):
         wanted = list(dict.fromkeys(outputs or wanted))
 
         if not runs_natively(model, given, start, values):
-            if lengths is not None:
-                raise InputError("`lengths` needs a model and values in float64, on the CPU")
+            if lengths is not None or tolerance is not None:
+                raise InputError("`lengths` and `tolerance` need float64, on the CPU")
             states = self._stepwise(shapes, given, start, values, mask, (strain, stress))
             return {
                 name: torch.stack(torch.broadcast_tensors(*(state[name] for state in states)))
@@ -215,10 +223,11 @@ class Module(nn.Module):
             wanted,
             steps=steps,
             free=mask,
-            strain=strain,
-            stress=stress,
+            strain=strain if solved else "",
+            stress=stress if solved else "",
             lengths=None if lengths is None else torch.as_tensor(lengths),
             max_cuts=max_cuts,
+            tolerance=tolerance,
         ).differentiable()
 
     def _stepwise(
@@ -236,12 +245,16 @@ class Module(nn.Module):
             name: torch.zeros(shape, dtype=model.dtype, device=model.device)
             for name, shape in shapes.items()
         }
+        roles = model._roles
+        zeros |= {n: x.data.to(zeros[n]).expand(shapes[n]) for n, x in model._start.items()}
+        if fault := backward_time(roles, given):
+            raise InputError(fault)
         rows = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
         states = [zeros | rows[0] | initial]
-        state, history = State(model.input_names), Tensors()
+        history: Tensors = {}
         for step, row in enumerate(rows[1:], 1):
             last = states[-1]
-            history = state.after(history | last)
+            history = roles.after(history | last)
             known = zeros | history | row
             inputs = {name: known[name] for name in model.input_names}
             try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +18,8 @@ from neml2aot.types import KINDS, TensorWrapper
 @register
 class AOTIModel(Model):
     """A model that neml2-compile has compiled. It also has the methods of `aoti.Model`."""
+
+    own_blocks = ()
 
     artifact_path = Option(str, doc="The folder with metadata.json, relative to this file.")
 
@@ -69,10 +70,13 @@ class AOTIModel(Model):
             return []
         if not runs_natively(model, given, start, parameters):
             return []
-        names = [*self.output_spec, *([control["strain"]] if control else [])]
+        names = [*self.output_spec, *([control["strain"]] if "strain" in control else [])]
         history = History(model, given, start, parameters, names, steps=steps, **control)
-        with contextlib.suppress(ConvergenceError):
+        try:
             history.run()
+        except ConvergenceError as error:
+            if error.converged_mask is None:  # It is the tolerance that cannot be met.
+                raise
         end = history.reached.min(initial=steps)
         columns = [
             [kinds[name].wrap(row, len(axes[name])) for row in x[1:end].unbind()]

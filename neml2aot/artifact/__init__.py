@@ -17,7 +17,7 @@ from typing import Any
 from neml2aot.backends.files import Build
 from neml2aot.errors import ArtifactError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA = "metadata.json"
 
 Json = dict[str, Any]

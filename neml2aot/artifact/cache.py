@@ -31,7 +31,8 @@ def cache_folder() -> Path:
 def own_source() -> str:
     """A hash of our code, so that no change to it can leave a stale file. Machines that share a
     cache may also differ in their C library."""
-    files = [*toolchain.INCLUDE.rglob("*.h"), *Path(__file__).parents[1].rglob("*.py")]
+    files = [path for path in toolchain.INCLUDE.rglob("*") if path.is_file()]
+    files += Path(__file__).parents[1].rglob("*.py")
     return digest(platform.libc_ver(), *(file.read_bytes() for file in sorted(files)))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from neml2aot.aoti.meaning import stored_roles, stored_start
 from neml2aot.artifact import Artifact, Json
 from neml2aot.artifact.stub import _render
 from neml2aot.cli.common import add_input_arguments, command, open_input
@@ -24,7 +25,9 @@ from neml2aot.factory import Factory
 from neml2aot.files import Output
 from neml2aot.inputs.document import Block
 from neml2aot.models import Leaf, Model
+from neml2aot.models.meaning import roles_of, start_of
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
+from neml2aot.program.roles import Roles
 
 _SHOWN = 6  # numbers of a parameter: enough for an SR2
 
@@ -115,6 +118,11 @@ def _tensor(name: str, x: torch.Tensor) -> Json:
     return {"name": name, "dtype": str(x.dtype), "device": str(x.device), "shape": list(x.shape)}
 
 
+def _meaning(roles: Roles, start: Mapping[str, Any]) -> Json:
+    initial = {name: x.data.flatten().tolist() for name, x in start.items()}
+    return {"roles": roles.variables, "loads": roles.loads, "initial": initial}
+
+
 def _describe_source(model: Model) -> Json:
     declared, whole = model.factory.settings.sub_batch_shape, wrap(model)
     spellings = parameter_spellings(whole)
@@ -132,6 +140,7 @@ def _describe_source(model: Model) -> Json:
         "model": model.block.name,
         "inputs": [_variable(n, x.__name__, declared(n)) for n, x in model.input_spec.items()],
         "outputs": [_variable(n, x.__name__, declared(n)) for n, x in model.output_spec.items()],
+        **_meaning(roles_of(model), start_of(model)),
         "parameters": [
             _tensor(name, x) | {"value": x.tolist(), "promote_as": flags.get(id(x))}
             for name, x in parameters
@@ -159,6 +168,7 @@ def _describe_artifact(metadata: Json) -> Json:
         shape = port["batch_shape"] + port["sub_batch_shape"] + port["base_shape"]
         x = torch.tensor(port["values"], dtype=dtype).reshape(shape)
         report["parameters"].append(_tensor(port["name"], x) | {"value": x.tolist()})
+    report |= _meaning(stored_roles(metadata), stored_start(metadata))
     keys = ("segments", "builds", "derivatives", "parameter_derivatives", "pinned_batch")
     return report | {"buffers": []} | {key: metadata[key] for key in keys}
 
@@ -187,6 +197,10 @@ def _lines(report: Json) -> Iterator[str]:
             for x in report[side]
         ]
         yield from _section(side.title(), rows)
+    yield from _section("Roles", list(report["roles"].items()))
+    yield from _section("Loads", list(report["loads"].items()))
+    rows = [(name, _value({"value": x, "shape": []})) for name, x in report["initial"].items()]
+    yield from _section("Initial state", rows)
     rows = [(x.get("promote_as") or x["name"], _value(x)) for x in report["parameters"]]
     yield from _section("Parameters", rows)
     yield from _section("Buffers", [(x["name"], f"shape {x['shape']}") for x in report["buffers"]])

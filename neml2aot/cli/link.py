@@ -13,8 +13,7 @@ from neml2aot.compiler.link import link
 from neml2aot.compiler.run import Run
 
 
-@command
-def main(argv: Sequence[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m neml2aot link",
         description="Join artifacts that were compiled with --umat, --vumat or --mgis.",
@@ -23,7 +22,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("artifacts", nargs="+", type=Path, metavar="ARTIFACT", help="a folder with metadata.json")
     add("--output-dir", type=Path, required=True, metavar="DIR", help="gets a folder for each host")
     add("--cpu-target", choices=CPU_TARGETS, help="(default: any CPU like this one)")
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> None:
+    args = _parser().parse_intermixed_args(argv)
     with interruptible(), Run() as run:
         targets = [args.cpu_target] if args.cpu_target else []
         paths = link(args.artifacts, args.output_dir, targets, run)

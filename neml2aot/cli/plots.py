@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from neml2aot.drivers.mixed import COMPONENTS, MANDEL, MixedDriver, usual_name
+from neml2aot.drivers.mixed import COMPONENTS, MANDEL, MixedDriver
 from neml2aot.drivers.standard import CreepTest, RelaxationTest, StandardTest
 from neml2aot.drivers.transient import TransientDriver
 from neml2aot.errors import InputError, suggest
@@ -58,7 +58,7 @@ class Plot:
             return strain, stress
         if isinstance(driver, MixedDriver):
             return driver.strain_and_stress
-        x, y = usual_name(model.input_spec, "strain"), usual_name(model.output_spec, "stress")
+        x, y = driver.roles.get("strain"), driver.roles.get("stress")
         return (x, y) if x and y else (driver.time, y or next(iter(model.output_spec)))
 
     def _axis(self, flag: str, text: str) -> _Axis:

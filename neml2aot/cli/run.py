@@ -37,9 +37,10 @@ _TEST_OPTIONS = {
     "steps": "time steps, in each cycle if cyclic (default: 100)",
     "cycles": "for a cyclic test (default: 2)",
     "control": "strain or stress, for a tension or cyclic test (default: strain)",
+    "tolerance": "on a stub: divide the steps until the time error is within this share",
     "component": "xx, yy, zz, yz, xz or xy (default: xx)",
-    "strain": "the model's strain input, if its name does not tell",
-    "stress": "the model's stress output, if its name does not tell",
+    "strain": "the model's strain input, if not that of the role",
+    "stress": "the model's stress output, if not that of the role",
 }
 
 

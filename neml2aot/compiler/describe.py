@@ -32,12 +32,27 @@ def describe(program: Program, pinned_batch: Shape | None) -> Artifact:
         marks = ({"has_sites": True} if program.axes[p.slot][:1] == free else {} for p in ports)
         return [entry(port) | mark for port, mark in zip(ports, marks, strict=True)]
 
+    def output(port: Port) -> Json:
+        """A start that all sites share is stored once, so that their number can change."""
+        if (start := program.start.get(port.source_name)) is None:
+            return _port(port)
+        sites = port.sub_batch_shape if start.ndim > len(port.base_shape) else ()
+        return _port(port) | {
+            "initial": start.expand((*sites, *port.base_shape)).flatten().tolist()
+        }
+
+    roles = program.roles.renamed(
+        *({port.source_name: port.name for port in x} for x in (program.inputs, program.outputs))
+    )
     description = {
         "model": program.name,
         "fingerprint": digest(equations, program.segments, cache.own_source()),
         "inputs": listed(program.inputs, _source),
-        "outputs": listed(program.outputs, _port),
+        "outputs": listed(program.outputs, output),
         "parameters": listed(program.parameters, _source),
+        "roles": roles.variables,
+        "loads": roles.loads,
+        "history": roles.history,
         "derivatives": blocks(program.input_pairs),
         "parameter_derivatives": blocks(program.parameter_pairs),
         "pinned_batch": pinned_batch,

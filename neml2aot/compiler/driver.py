@@ -5,6 +5,7 @@ What needs torch is imported where it is used, so that a compile from the cache 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from neml2aot.artifact import Artifact, cache
@@ -55,8 +56,11 @@ def export(loaded: LoadedModel, options: Options, run: Run) -> Program:
     from neml2aot.export.promote import aliases, promote, wrap
     from neml2aot.export.reroute import reroute
     from neml2aot.export.shapes import seed_shapes
+    from neml2aot.export.start import check_start, driver_start, with_start
+    from neml2aot.models.meaning import roles_of, start_of
 
     model = wrap(loaded.model)
+    roles, start = roles_of(model), start_of(model)
     promoted = run(promote, model, options.promoted)
     request = Request(options.derivatives, options.renames, aliases(model, promoted))
     run(reroute, model, promoted)
@@ -64,7 +68,11 @@ def export(loaded: LoadedModel, options: Options, run: Run) -> Program:
     inputs = run(seed_shapes, model, loaded, promoted)
     segments = run(partition, model)
     run(check_names, model, segments, promoted, request)
-    program = request.apply(run(lower, loaded.name, model, segments, inputs, promoted))
+    program = run(lower, loaded.name, model, segments, inputs, promoted)
+    program = request.apply(with_start(replace(program, roles=roles), start))
+    # Without a host or a start of its own, a model may be meant for callers that bring the state.
+    if start or options.hosts:
+        check_start(with_start(program, driver_start(loaded) if options.hosts else {}))
     return run(add_host_pairs, program, options) if options.hosts else program
 
 

@@ -20,6 +20,7 @@ from neml2aot.export import shapes
 from neml2aot.export.promote import Promoted, promote, wrap
 from neml2aot.inputs.document import Document
 from neml2aot.models.derivatives import Blocks, Tensors
+from neml2aot.models.meaning import roles_of
 from neml2aot.models.reduction import BatchReduction
 
 # Errors are measured against a variable's largest entry. Below `floor` it is all round-off.
@@ -108,7 +109,10 @@ def goldens(options: Options, document: Document) -> Goldens:
     points, origin = regular(driven_points(reference.loaded, examples, varying)), "driven"
     if not points:
         solves = any(getattr(part, "solves", False) for part in parts)
-        points, origin = regular(seeded_points(examples, varying, solves)), "random"
+        points, origin = (
+            regular(seeded_points(examples, varying, solves, roles_of(reference.model))),
+            "random",
+        )
     if not points:
         raise BuildError(
             f"--check found no inputs at which {reference.loaded.name!r} has a finite result. "

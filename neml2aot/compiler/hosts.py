@@ -64,7 +64,7 @@ def host_builds(task: Task) -> list[Build]:
     shown = {port.source_name: port.name for port in material.program.inputs}
     task.run.notes += [
         f"--{host}: {variable!r} is read from field variable {number}. If it is the time or "
-        f"the temperature, add --rename-input {variable}:t or {variable}:temperature."
+        f"the temperature, say so in the model's [roles] block."
         for variable, number in material.layout.fields.items()
         if host != "mgis" and shown[variable] != f"field{number}"
     ]

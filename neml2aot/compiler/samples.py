@@ -12,6 +12,7 @@ from neml2aot.errors import ConvergenceError, InputError
 from neml2aot.export.load import LoadedModel
 from neml2aot.export.promote import Promoted
 from neml2aot.models.model import Values
+from neml2aot.program.roles import Roles
 from neml2aot.schema import REGISTRY
 from neml2aot.settings import split_lag
 from neml2aot.types import R2, Scalar, TensorWrapper
@@ -83,11 +84,13 @@ def driven_points(
     return points
 
 
-def seeded_points(examples: Values, varying: Sequence[Promoted], solves: bool) -> list[Point]:
+def seeded_points(
+    examples: Values, varying: Sequence[Promoted], solves: bool, roles: Roles
+) -> list[Point]:
     """Random points at several scales. Newton's method gets only steps that a solver might take."""
     generator, points = torch.Generator().manual_seed(0), list[Point]()
     for scale in (3e-3, 1e-3, 1e-4, 1e-6) if solves else (1, 1, 0.1, 1e-2, 1e-3):
-        point = {name: _seeded(name, x, scale, generator) for name, x in examples.items()}
+        point = {name: _seeded(name, x, scale, generator, roles) for name, x in examples.items()}
         for p in varying:
             rows = p.value.data.reshape(-1, *p.value.point_shape)
             point[p.variable] = rows[len(points) % len(rows)]
@@ -96,13 +99,13 @@ def seeded_points(examples: Values, varying: Sequence[Promoted], solves: bool) -
 
 
 def _seeded(
-    name: str, example: TensorWrapper, scale: float, generator: torch.Generator
+    name: str, example: TensorWrapper, scale: float, generator: torch.Generator, roles: Roles
 ) -> torch.Tensor:
     variable, lag = split_lag(name)
     share = 0.2 + 0.6 * torch.rand(example.shape, generator=generator, dtype=torch.float64)
-    if variable in ("t", "time"):
+    if variable == roles.get("time"):
         return 4 - lag + share / 2  # positive, and later than all of its history
-    if variable == "T" or variable.endswith("temperature"):
+    if variable == roles.get("temperature"):
         return 500 + 100 * share  # kelvin: at 0 a thermal law is singular
     # History is smaller than the present, as under a growing load.
     size = scale / (1 + 3 * lag)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from neml2aot.drivers.driver import Values, is_compiled
+from neml2aot.drivers.driver import Progress, Values, is_compiled, place
+from neml2aot.drivers.equilibrium import at_rest, starting_strain
 from neml2aot.drivers.mixed_control import balanced_strain, compiled_tangent
 from neml2aot.drivers.transient import TransientDriver
+from neml2aot.errors import ConvergenceError
 from neml2aot.models.autodiff import vjp
 from neml2aot.models.model import Spec
 from neml2aot.schema import Option
@@ -23,29 +24,19 @@ COMPONENTS = ("xx", "yy", "zz", "yz", "xz", "xy")
 MANDEL = torch.tensor([1, 1, 1, *[math.sqrt(2)] * 3], dtype=torch.float64)
 
 
-def usual_name(spec: Spec, word: str) -> str | None:
-    """The SR2 variable that is the strain or the stress, going by its name."""
-    names = [name for name, kind in spec.items() if kind is SR2 and not split_lag(name)[1]]
-    spellings = (word, {"strain": "E", "stress": "S"}[word])
-    exact = [name for name in names if name.rpartition("/")[2] in spellings]
-    found = exact or [name for name in names if word in name and not name.endswith("rate")]
-    return found[0] if len(found) == 1 else None
-
-
-def temperature_name(spec: Iterable[str]) -> str | None:
-    return next((name for name in spec if name.rpartition("/")[2] in ("temperature", "T")), None)
-
-
 class MixedDriver(TransientDriver):
     """With the times, a subclass sets `loads`, of the shape (step, 6) in Mandel form, and `free`,
-    which is true where the load is a stress. Step 0 is unloaded."""
+    which is true where the load is a stress. Step 0 is in equilibrium at the initial stress,
+    which is `held`, and the strain is measured from there."""
 
     prescribed_time = Option(str, None, default="")
-    strain = Option(str, doc="The model's strain input, if its name does not tell.", default="")
-    stress = Option(str, doc="The model's stress output, if its name does not tell.", default="")
+    strain = Option(str, doc="The model's strain input, if not that of the role.", default="")
+    stress = Option(str, doc="The model's stress output, if not that of the role.", default="")
 
     loads: Tensor
     free: Tensor
+    # The model's own strain at step 0, unless it is zero.
+    _origin: Tensor | None = None
 
     def _read_prescribed(self) -> Values:
         """The strain holds a place until it is solved for."""
@@ -62,9 +53,74 @@ class MixedDriver(TransientDriver):
             value if value.dynamic_ndim else value.broadcast([self.nsteps], value.sub_batch_shape)
         )
 
+    def _lacks(self, listed: str) -> None:
+        raise self.error(
+            f"has no value for {listed}, which the model reads. Give one with --hold NAME=VALUE, "
+            "or prescribed_<Type>_names and _values. For a variable of the file, write ${NAME}."
+        )
+
+    @property
+    def held(self) -> Tensor:
+        start = self.initial.get(self.strain_and_stress[1])
+        return self.loads.new_zeros(6) if start is None else start.data.cpu().double()
+
     def _loads(self, rows: slice) -> Tensor:
         """From the step before the next on, with any batch axes after the first."""
-        return self.loads[rows]
+        return self._plus(self.loads[rows], self.free[rows], self.held)
+
+    @staticmethod
+    def _plus(loads: Tensor, shares: Tensor, value: Tensor) -> Tensor:
+        """Only the value has batch axes, and only the others a step axis."""
+        shape = (len(loads), *[1] * (value.ndim - 1), -1)
+        return loads.view(shape) + shares.view(shape) * value
+
+    def _advance(self, progress: Progress | None) -> None:
+        strain, target, model = self.strain_and_stress[0], place(self.model), self.model
+        first = {name: x.like(x.data[0]) for name, x in self.prescribed.items()} | self.initial
+        first = {name: x.to(**target) for name, x in first.items()}
+        instant = 1e-6 * (self.times.data[1] - self.times.data[0]).to(**target)
+
+        def respond(x: Tensor) -> Tensor:
+            values = {name: value.data for name, value in first.items()} | {strain: x}
+            resting = at_rest(self.roles, model.input_spec, values, instant)
+            inputs = {n: first[self.roles.present(n)].like(y) for n, y in resting.items()}
+            return self._stress(self._completed(inputs, target))
+
+        self._origin = None
+        is_loaded = bool(self.initial or self.prescribed.keys() - {self.time, strain})
+        try:
+            found = starting_strain(respond, self.held.to(**target), is_loaded)
+        except ConvergenceError as error:
+            error.args = (f"[{self.block.path}] step 0: {error}",)
+            raise
+        self._origin = found and found[0]
+        super()._advance(progress)
+
+    def _shifted(self, values: Values, sign: int = 1) -> Values:
+        """With the model's own strains in place of the measured ones, or back."""
+        if self._origin is None:
+            return values
+        strains = [x for x in values if self.roles.present(x) == self.strain_and_stress[0]]
+        return values | {name: SR2(values[name].data + sign * self._origin) for name in strains}
+
+    def _call(self, inputs: Values) -> Values:
+        return super()._call(self._shifted(inputs))
+
+    def _stress(self, inputs: Values) -> Tensor:
+        stress = self.strain_and_stress[1]
+        if (response := self.model.evaluate(inputs)[stress]).sub_batch_ndim:
+            raise self.error(f"needs one stress at a point, but {stress!r} has sub-batch axes")
+        return response.data
+
+    def _run_natively(
+        self, given: Values, last: Values, steps: int, **options: Any
+    ) -> list[Values]:
+        if self._origin is not None:  # The step axis of the strain goes before its batch axes.
+            loads, strain = given[self.strain_and_stress[0]].data, self.strain_and_stress[0]
+            shape = (steps, *[1] * (self._origin.ndim + 1 - loads.ndim), *loads.shape[1:])
+            given = given | {strain: SR2(loads.view(shape) + self._origin)}
+        found = super()._run_natively(given, self._shifted(last), steps, **options)
+        return [self._shifted(values, -1) for values in found]
 
     def _mixed_control(self, rows: slice) -> tuple[slice, Values, dict[str, Any]]:
         (strain, stress), loads = self.strain_and_stress, self._loads(rows)
@@ -73,10 +129,14 @@ class MixedDriver(TransientDriver):
         return rows, {strain: SR2(loads), stress: SR2(loads)}, control
 
     def _variable(self, option: str, spec: Spec, side: str) -> str:
-        name = getattr(self, option) or usual_name(spec, option)
+        name = getattr(self, option) or self.roles.get(option)
         valid = [key for key in spec if spec[key] is SR2 and not split_lag(key)[1]]
         if name is None:
-            choices = f" If it is one of {', '.join(valid)}, set `{option}`." if valid else ""
+            choices = (
+                f" If it is one of {', '.join(valid)}, set `{option}` in its [roles]."
+                if valid
+                else ""
+            )
             raise self.error(f"finds no SR2 {side} that is the {option}.{choices}")
         self.require(valid, name, option, f"a free SR2 {side}")
         return name
@@ -89,14 +149,13 @@ class MixedDriver(TransientDriver):
         given, (strain, stress) = self._completed(inputs, target), self.strain_and_stress
 
         def respond(x: Tensor) -> Tensor:
-            response = self.model.evaluate(given | {strain: SR2(x)})[stress]
-            if response.sub_batch_ndim:
-                raise self.error(f"needs one stress at a point, but {stress!r} has sub-batch axes")
-            return response.data
+            return self._stress(self._shifted(given | {strain: SR2(x)}))
 
         def linearise(x: Tensor) -> tuple[Tensor, Tensor]:
             if is_compiled(self.model):
-                return compiled_tangent(self.model, given | {strain: SR2(x)}, strain, stress)
+                return compiled_tangent(
+                    self.model, self._shifted(given | {strain: SR2(x)}), strain, stress
+                )
             y, pullback = vjp(respond, x)
             if y.shape != x.shape:
                 return linearise(x.expand_as(y))

@@ -15,7 +15,11 @@ from neml2aot.models.autodiff import with_slope
 # From a strain to the stress and the tangent, with the shapes (*batch, 6) and (*batch, 6, 6).
 Linearise = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-_MAX_EVALUATIONS = 60
+_MAX_EVALUATIONS, _MAX_MARCHES = 60, 120
+
+
+class _Unbalanced(ConvergenceError):
+    pass
 
 
 def compiled_tangent(
@@ -53,7 +57,14 @@ def balanced_strain(
     mask = free_mask(free).to(strain.device)
     stress = torch.where(mask, stress, 0)
     with torch.no_grad():
-        root, matrix = _newton(linearise, torch.where(mask, guess, strain), stress, mask)
+        start = torch.where(mask, guess, strain)
+        try:
+            root, matrix = _newton(linearise, start, stress, mask)
+        except _Unbalanced as error:
+            further = _march(linearise, start, stress, mask, ~error.converged_mask.unsqueeze(-1))
+            if further is None:
+                raise
+            root, matrix = _newton(linearise, further, stress, mask)
     root = torch.where(mask, root, strain)
     if not torch.is_grad_enabled():
         return root
@@ -108,8 +119,38 @@ def _newton(linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor) -> tu
         step = torch.where(better, new_step, step)
         matrix = torch.where(better.unsqueeze(-1), new_matrix, matrix)
         share = torch.where(done, share, torch.where(better, 1, share / 2))
-    raise ConvergenceError(
+    raise _Unbalanced(
         f"no strain gives the prescribed stress: it is missed by {float(norm[~done].max()):.3g}. "
         "The load may be more than the material can carry, or the step too large.",
         done.squeeze(-1),
     )
+
+
+def _march(
+    linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor, stuck: Tensor
+) -> Tensor | None:
+    """Takes the points that are `stuck` across a plateau, to where Newton's method has a slope.
+    cpp/src/history_balance.cpp has the method. None if one of them finds no end."""
+    eye, pairs = torch.eye(6).to(x), mask[..., None] & mask[..., None, :]
+    stress, tangent = linearise(x)
+    residual = (stress - target) * mask
+    x, goal, viscosity = x.expand_as(residual), 1e-3 * _norm(residual), _norm(tangent.flatten(-2))
+    for _ in range(_MAX_MARCHES):
+        if not (stuck := stuck & (_norm(residual) > goal)).any():
+            return x
+        if (stuck & (_norm(x) > 1)).any():
+            break
+        matrix = torch.where(pairs, tangent, 0) + viscosity.unsqueeze(-1) * eye
+        step = -_solve(matrix.expand(*residual.shape, 6), residual).nan_to_num() * stuck
+        try:
+            stress, slope = linearise(x + step)
+        except ConvergenceError as error:
+            viscosity = torch.where(error.converged_mask.unsqueeze(-1), viscosity, 4 * viscosity)
+            continue
+        new = (stress - target) * mask
+        before, after = ((step * r).sum(-1, keepdim=True) for r in (residual, new))
+        taken = (before < 0) & (after < -before / 2)
+        x, residual = torch.where(taken, x + step, x), torch.where(taken, new, residual)
+        tangent = torch.where(taken.unsqueeze(-1), slope, tangent)
+        viscosity = viscosity * torch.where(taken, 0.5, 4)
+    return None

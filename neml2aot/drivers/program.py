@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from neml2aot.drivers.driver import Values
-from neml2aot.drivers.mixed import COMPONENTS, MANDEL, MixedDriver, temperature_name
+from neml2aot.drivers.mixed import COMPONENTS, MANDEL, MixedDriver
 from neml2aot.errors import InputError
 from neml2aot.inputs.document import parse_number
 from neml2aot.inputs.table import read_record
@@ -37,7 +37,7 @@ _Loads: Any = type(
 @register
 class LoadProgram(MixedDriver, _Loads):
     """Moves each component's strain or stress linearly between its values at some times. A
-    component with neither has zero stress. The material is unloaded at the first time."""
+    component with neither keeps its initial stress. The strain is measured from the first time."""
 
     corner_times = Option(str, "times", "The times at which the loads are given, or their column.")
     csv_file = Option(str, doc="A table, relative to the top input file.", default="")
@@ -146,6 +146,14 @@ class LoadProgram(MixedDriver, _Loads):
         loads = starts.lerp(ends[self._interval + 1], self._share[:, None])
         self.loads = torch.cat([torch.zeros_like(loads[:1]), loads])
         self.free = torch.cat([free[:1], free[self._interval + 1]])
+        # The initial stress holds where nothing is given, and a first interval may start from it.
+        self._held = torch.tensor([not {*_LOADS[i::6]} & {*self._corners} for i in range(6)])
+        self._held = self._held.double().repeat(len(self.loads), 1)
+        is_open = (self._changes[0] | stress[0].isnan()) & free[1]
+        self._held[1:] += ((self._interval == 0) * (1 - self._share))[:, None] * (
+            is_open & (self._held[0] == 0)
+        )
+        self._held[0] = self.free[0]
         self._changes[0] = False
         self._turns = self._starts[self._changes.any(-1)]
 
@@ -153,7 +161,8 @@ class LoadProgram(MixedDriver, _Loads):
         """Those up to the next change of control."""
         turns = int(torch.searchsorted(self._turns, rows.start, right=True))
         stop = min([rows.stop, *(self._turns[turns : turns + 1] + 1).tolist()])
-        loads, interval = self.loads[rows.start : stop], self._interval[rows.start]
+        loads = self._plus(self.loads[rows.start : stop], self._held[rows.start : stop], self.held)
+        interval = self._interval[rows.start]
         if not self._changes[interval].any():
             return loads
         (strain, stress), start = self.strain_and_stress, int(self._starts[interval])
@@ -163,8 +172,8 @@ class LoadProgram(MixedDriver, _Loads):
         reached = torch.where(self.free[start + 1], stresses, strains) * self._changes[interval]
         steps = slice(rows.start - 1, stop - 1)
         left = (1 - self._share[steps]) * (self._interval[steps] == interval)
-        shape = (len(loads), *[1] * (reached.ndim - 1), -1)
-        return loads.view(shape) + left.view(shape) * reached
+        moved = self._plus(torch.zeros_like(left), left, reached)
+        return loads.view(len(loads), *[1] * (moved.ndim - loads.ndim), *loads.shape[1:]) + moved
 
     def _by_step(self, value: TensorWrapper) -> TensorWrapper:
         """A prescribed tensor may also have a value for each of the times."""
@@ -176,8 +185,10 @@ class LoadProgram(MixedDriver, _Loads):
         given = super()._read_prescribed()
         if "temperature" not in self._corners:
             return given
-        name = temperature_name(self.model.input_spec)
+        name = self.roles.get("temperature")
         if name is None or name in given:
-            message = "is prescribed twice" if name else "the model has no input temperature or T"
+            message = (
+                "is prescribed twice" if name else "the model has no input that is the temperature"
+            )
             raise self.error(message, "temperature")
         return given | {name: Scalar(self._between(self._corners["temperature"][self._path]))}

@@ -1,4 +1,4 @@
-"""The laboratory's standard tests: one component is loaded, and the other stresses stay zero."""
+"""The laboratory's standard tests: one component is loaded, and the other stresses are held."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ class StandardTest(MixedDriver):
     component = Option(str, doc="The loaded component.", default="xx", choices=COMPONENTS)
 
     control: Any
-    how_to_give = "Give one with --hold NAME=VALUE, or prescribed_<Type>_names and _values."
 
     def path(self) -> tuple[Tensor, Tensor]:
         """The times, and the load at each as a share of the amplitude."""

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from neml2aot.drivers.driver import Driver, Progress, Values, is_compiled, place, typed_options
 from neml2aot.drivers.results import write_results
-from neml2aot.drivers.unprovided import unprovided, warn_of_zeros
-from neml2aot.errors import ConvergenceError, InputError, suggest
+from neml2aot.errors import ConvergenceError, InputError, ZeroInputWarning, suggest
 from neml2aot.files import Output, unfinished
+from neml2aot.models.meaning import roles_of, start_of
 from neml2aot.models.model import refuse_nan
-from neml2aot.program.state import State
+from neml2aot.program.roles import Roles
 from neml2aot.schema import Dependency, Option, register
 from neml2aot.settings import EVERY_INPUT, split_lag
 from neml2aot.types import Scalar, TensorWrapper
 
 _Prescribed: Any = typed_options("prescribed_", "given at every step; axis 0 is the step")
-_Initial: Any = typed_options("ic_", "that do not start from zero")
+_Initial: Any = typed_options("ic_", "that do not start as the model says")
 
 
 @register
@@ -30,11 +31,14 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     Step 0 holds the initial conditions. An input that nothing provides is zero.
     """
 
-    how_to_give = "Give one with prescribed_<Type>_names and _values, even if it is 0."
-
     model = Dependency("Models", doc="The model to run.")
     prescribed_time = Option(str, doc="A Scalar tensor whose first axis is the step.")
-    time = Option(str, doc="The model's name for time.", default="t")
+    time = Option(str, doc="The model's name for time, if it is not its role.", default="")
+    tolerance = Option(
+        float,
+        doc="For a compiled model: divide the steps until the time error is within this share.",
+        default=None,
+    )
     save_as = Option(
         str,
         doc="A file for the results, relative to the working directory: .pt, .safetensors or .csv.",
@@ -44,23 +48,29 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     def setup(self) -> None:
         spec = self.model.input_spec
         variables = self.model.output_spec | spec
+        self.roles = roles_of(self.model)
+        self.time = self.time or self.roles.get("time") or "t"
         self.times = self._read_times()
         self.nsteps = self.times.shape[0]
         self.prescribed: Values = {self.time: self.times} if self.time in spec else {}
         self.prescribed |= self._read_prescribed()
-        self.initial = self.typed_values("ic_", variables)
+        self.initial = start_of(self.model) | self.typed_values("ic_", variables)
         for name, value in self.prescribed.items():
             count = value.shape[0] if value.dynamic_ndim else "no"
             if count != self.nsteps:
                 raise self.error(f"has {self.nsteps} times, but {count} steps of {name!r}")
         if (
-            "time" in self.block.fields
-            and self.time not in spec
-            and "t" in spec.keys() - self.prescribed
+            self.time not in spec
+            and (own := self.roles.get("time")) in spec.keys() - self.prescribed
         ):
-            raise self.error(f"the model reads 't', not {self.time!r}", "time")
+            raise self.error(f"the model reads {own!r}, not {self.time!r}", "time")
+        if fault := backward_time(
+            self.roles.with_role("time", self.time),
+            {n: x.data for n, x in ({self.time: self.times} | self.prescribed).items()},
+        ):
+            raise self.error(fault, "prescribed_time")
         self._check_declared_shapes()
-        self._told: set[str] = set()
+        self._has_warned = False
         self.result_in: list[Values] = []
         self.result_out: list[Values] = []
 
@@ -96,9 +106,8 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     def run(self, progress: Progress | None = None) -> bool:
         output = self._output()
         self.result_in, self.result_out = [], []
-        zeros = unprovided(self.model.input_spec, self.model.output_spec, self.prescribed)
-        who = f"{self.block.location}: [{self.block.path}]"
-        warn_of_zeros(zeros, self._told, who, self.how_to_give)
+        if absent := self.roles.unprovided(self.prescribed):
+            self._lacks(", ".join(map(repr, absent)))
         try:
             self._advance(progress)
         except BaseException:
@@ -113,6 +122,16 @@ class TransientDriver(Driver, _Initial, _Prescribed):
             write_results(self.result(), output)
         return True
 
+    def _lacks(self, listed: str) -> None:
+        """NEML2's own cases rely on the zeros."""
+        if not self._has_warned:
+            message = (
+                f"{self.block.location}: [{self.block.path}] takes {listed} as zero, since nothing "
+                "provides a value. Give one with prescribed_<Type>_names and _values, even as 0."
+            )
+            warnings.warn(message, ZeroInputWarning, stacklevel=3)
+        self._has_warned = True
+
     def _output(self) -> Output | None:
         try:
             return Output.at(self.save_as, "results", self.factory.inputs) if self.save_as else None
@@ -122,10 +141,10 @@ class TransientDriver(Driver, _Initial, _Prescribed):
     def _advance(self, progress: Progress | None) -> None:
         target = place(self.model)
         prescribed = {name: value.to(**target) for name, value in self.prescribed.items()}
-        state, history = State(self.model.input_spec), dict[str, TensorWrapper]()
+        history: Values = {}
         # The runtime's loop hands on only what the model reads, and lets a prescribed lag win.
         leaps = hasattr(self.model, "advance") and all(
-            name in self.model.input_spec and name not in prescribed for name in state.sources
+            name in self.model.input_spec and name not in prescribed for name in self.roles.history
         )
         ahead = deque[Values]()
         for step in range(self.nsteps):
@@ -136,12 +155,12 @@ class TransientDriver(Driver, _Initial, _Prescribed):
                     side = inputs if name in self.model.input_spec else outputs
                     side[name] = value.to(**target)
             else:
-                history = state.after(history | self.result_in[-1] | self.result_out[-1])
+                history = self.roles.after(history | self.result_in[-1] | self.result_out[-1])
                 for name, kind in self.model.input_spec.items():
                     if name in history:
                         inputs[name] = kind.wrap(history[name].data, history[name].sub_batch_ndim)
                 if leaps and not ahead:
-                    ahead += self._leap(step, prescribed)
+                    ahead += self._leap(step, prescribed, target)
                 outputs = self._finish_step(step, inputs, target, ahead)
             self.result_in.append(inputs)
             self.result_out.append(outputs)
@@ -158,19 +177,35 @@ class TransientDriver(Driver, _Initial, _Prescribed):
             inputs |= found
             return outputs
         try:
-            return self._evaluate(step, inputs, target)
+            outputs = self._evaluate(step, inputs, target)
         except ConvergenceError as error:
             error.args = (f"[{self.block.path}] step {step} of {self.nsteps - 1}: {error}",)
             raise
+        if self.tolerance is not None:
+            reason = (
+                "needs a stub from neml2-compile, in float64 on the CPU, and loads that it can step"
+            )
+            raise self.error(reason, "tolerance")
+        return outputs
 
-    def _leap(self, step: int, prescribed: Values) -> list[Values]:
+    def _leap(self, step: int, prescribed: Values, target: dict[str, Any]) -> list[Values]:
         """Many steps from this one on, in one call, but few enough for progress to show."""
         last = self.result_in[-1] | self.result_out[-1]
         points = max((x.dynamic_batch_shape.numel() for x in last.values()), default=1)
-        rows = slice(step - 1, min(self.nsteps, step + max(32, 4096 // max(points, 1))))
+        count = self.nsteps if self.tolerance else max(32, 4096 // max(points, 1))
+        rows = slice(step - 1, min(self.nsteps, step + count))
         rows, loads, control = self._mixed_control(rows)
         given = {name: x.like(x.data[rows]) for name, x in prescribed.items()} | loads
-        return self.model.advance(given, last, rows.stop - rows.start, **control)
+        steps = rows.stop - rows.start
+        for name in self.roles.unprovided(given):
+            zero = self._zero(name, last, target)
+            given[name] = zero.broadcast([steps], zero.sub_batch_shape)
+        return self._run_natively(given, last, steps, tolerance=self.tolerance, **control)
+
+    def _run_natively(
+        self, given: Values, last: Values, steps: int, **options: Any
+    ) -> list[Values]:
+        return self.model.advance(given, last, steps, **options)
 
     def _mixed_control(self, rows: slice) -> tuple[slice, Values, dict[str, Any]]:
         """Those of the steps whose loads are known by now, the loads, and how they are applied."""
@@ -195,7 +230,9 @@ class TransientDriver(Driver, _Initial, _Prescribed):
         return self.result_out[-1]
 
     def _evaluate(self, step: int, inputs: Values, target: dict[str, Any]) -> Values:
-        given = self._completed(inputs, target)
+        return self._call(self._completed(inputs, target))
+
+    def _call(self, given: Values) -> Values:
         outputs = self.model.evaluate(given)
         outputs = {name: outputs[name] for name in self.model.output_spec}
         # A compiled model fails such points itself.
@@ -217,6 +254,15 @@ class TransientDriver(Driver, _Initial, _Prescribed):
             shape = max((tuple(x.sub_batch_shape) for x in family), key=len, default=())
         kind = self.model.input_spec[name]
         return kind.wrap(torch.zeros((*shape, *kind.BASE_SHAPE), **target), len(shape))
+
+
+def backward_time(roles: Roles, loads: Mapping[str, torch.Tensor]) -> str | None:
+    """What is wrong, if a step ends before it starts. Axis 0 of the loads is the step."""
+    if (time := roles.get("time") or "") not in loads:
+        return None
+    given = [x[1:] for name, x in loads.items() if roles.history.get(name) == time]
+    steps = (loads[time][1:] < (given or [loads[time][:-1]])[0]).nonzero()
+    return f"the time runs backwards at step {int(steps[0, 0]) + 1}" if len(steps) else None
 
 
 def _variables(model: Any) -> set[str]:

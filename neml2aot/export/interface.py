@@ -16,6 +16,8 @@ from neml2aot.export.site_count import mark_free_axis
 from neml2aot.models import Model
 from neml2aot.models.model import Values
 from neml2aot.program import Pair, Port, Program
+from neml2aot.program.roles import INPUT_ROLES, OUTPUT_ROLES, Roles, field_number, usual_role
+from neml2aot.settings import split_lag
 
 Renames = Mapping[str, Mapping[str, str]]
 
@@ -110,7 +112,23 @@ def rename(program: Program, renames: Renames) -> Program:
                 raise InputError(f"{flag}: two {side} would be called {name!r}")
     inputs, outputs, parameters = sides.values()
     renamed = dataclasses.replace(program, inputs=inputs, outputs=outputs, parameters=parameters)
-    return renamed.with_pairs(program.pairs)
+    return dataclasses.replace(renamed, roles=_roles_by_new_names(renamed)).with_pairs(
+        program.pairs
+    )
+
+
+def _roles_by_new_names(program: Program) -> Roles:
+    """A role follows a renamed variable, unless the new name gives it another."""
+    roles = program.roles
+    for ports, side in ((program.inputs, INPUT_ROLES), (program.outputs, OUTPUT_ROLES)):
+        for port in (x for x in ports if x.name != x.source_name):
+            old, new = split_lag(port.source_name)[0], split_lag(port.name)[0]
+            if role := usual_role(new, port.kind, side):
+                roles = roles.with_role(role, old)
+            elif field_number(new):
+                kept = {key: x for key, x in roles.variables.items() if x != old}
+                roles = dataclasses.replace(roles, variables=kept)
+    return roles
 
 
 def select_pairs(program: Program, requests: Iterable[str], aliases: Mapping[str, str]) -> Program:

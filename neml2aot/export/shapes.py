@@ -13,6 +13,7 @@ from neml2aot.export.tracing import OnStandIns
 from neml2aot.models import ComposedModel, Model
 from neml2aot.models.implicit import ImplicitUpdate
 from neml2aot.models.loop import Loop
+from neml2aot.models.meaning import start_of
 from neml2aot.models.model import Values
 from neml2aot.models.reduction import BatchReduction
 from neml2aot.settings import EVERY_INPUT, ExampleShape, Settings, Shape, split_lag
@@ -41,7 +42,9 @@ def seed_shapes(model: Model, loaded: LoadedModel, promoted: Sequence[Promoted])
         return {n: stand_in(kind, given[n].sub_batch_shape) for n, kind in model.input_spec.items()}
     settings = model.factory.settings
     _check_names(model, settings)
-    driven = (loaded.driver.prescribed | loaded.driver.initial) if loaded.driver else {}
+    driven = (
+        (loaded.driver.prescribed | loaded.driver.initial) if loaded.driver else start_of(model)
+    )
     known = {split_lag(n)[0]: tuple(x.sub_batch_shape) for n, x in driven.items()}
     # History comes from earlier outputs, so it takes on the axes that they gain.
     for _ in range(len(model.output_spec) + 2):

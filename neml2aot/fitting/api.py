@@ -28,6 +28,7 @@ from neml2aot.fitting.search import Progress, Search, starting_points
 from neml2aot.fitting.simulation import Simulator
 from neml2aot.inputs.document import Block, Field, Location
 from neml2aot.loading import import_extensions, load_input
+from neml2aot.program.roles import UNKNOWN
 
 StrPath = str | os.PathLike[str]
 
@@ -136,6 +137,19 @@ def _outputs(output: StrPath, plot: bool, factory: Factory, problem: Problem) ->
 
 def _compile(path: StrPath, problem: Problem, **options: Any) -> Model:
     options |= {"promoted": [x.name for x in problem.unknowns], "derivatives": [":"]}
+    # A measured column is a value, unless the model says that it is a rate or an increment.
+    unknown = [name for name, kind in problem.roles.loads.items() if kind == UNKNOWN]
+    if values := [name for name in unknown if "~" not in name]:
+        stated = problem.model.factory.block("Models", problem.model_name).children.get("roles")
+        values += stated.words("values") if stated else []
+        line = f"Models/{problem.model_name}/roles/values := '{' '.join(values)}'"
+        options["additional_args"] = [*options["additional_args"], line]
+    # So that the state has the sub-batch axes of its start.
+    options["example_batch_shape"] = {
+        name: f"(2; {', '.join(map(str, x.sub_batch_shape))})"
+        for name, x in problem.start.items()
+        if x.sub_batch_ndim
+    }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         try:

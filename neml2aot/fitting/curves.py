@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from neml2aot.drivers.mixed import COMPONENTS, temperature_name
+from neml2aot.drivers.mixed import COMPONENTS
 from neml2aot.errors import InputError, suggest
 from neml2aot.inputs.document import Block, Field, parse_number
 from neml2aot.inputs.table import Record, read_record
+from neml2aot.program.roles import Roles
 
 _COLUMNS = ("time", "strain", "stress")
 OPTIONS = ["csv_file", "control", "component", "noise", "rate", *_COLUMNS]
@@ -22,7 +23,7 @@ _NO_TIME = " If the file has no time, set `rate`; any will do for a rate-indepen
 
 @dataclass(frozen=True)
 class Curve:
-    """One component is loaded, and the other stresses are zero. `columns` are the time, the strain
+    """One component is loaded, and the other stresses are held. `columns` are the time, the strain
     and the stress in the model's units, and `inputs` the model's other scalars, by row."""
 
     name: str
@@ -45,10 +46,10 @@ class Curve:
         return self.columns[self.response]
 
 
-def read_curve(block: Block, folder: Path, scalars: list[str], needs_time: bool) -> Curve:
+def read_curve(block: Block, folder: Path, scalars: list[str], roles: Roles) -> Curve:
     """`scalars` are the inputs of the model that the block must give, as numbers or columns."""
-    fields = dict(block.fields)
-    if "temperature" in fields and (name := temperature_name(scalars)):
+    fields, needs_time = dict(block.fields), roles.get("time") in roles.loads
+    if "temperature" in fields and (name := roles.get("temperature")) in scalars:
         fields[name] = fields.pop("temperature")
     for name, field in fields.items():
         if name not in (*OPTIONS, *scalars):

@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 
 from neml2aot.drivers.driver import is_compiled
-from neml2aot.drivers.mixed import usual_name
-from neml2aot.drivers.unprovided import unprovided
 from neml2aot.errors import InputError, suggest
-from neml2aot.export.load import only_model
+from neml2aot.export.load import LoadedModel, only_model
 from neml2aot.export.promote import wrap
+from neml2aot.export.start import driver_start
 from neml2aot.factory import Factory
 from neml2aot.fitting.curves import Curve, read_curve
 from neml2aot.inputs.document import Block, Field
+from neml2aot.models.meaning import roles_of, start_of
+from neml2aot.models.model import Values
 from neml2aot.models.parameters import Owner, parameter_spellings
+from neml2aot.program.roles import Roles
 from neml2aot.types import SR2, Scalar
 
-_OPTIONS = ("model", "strain_input", "stress_output")
+_OPTIONS = ("model", "strain_input", "stress_output", "tolerance")
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Problem:
     strain: str
     stress: str
     time: str | None
+    roles: Roles
+    start: Values
+    tolerance: float | None
     unknowns: list[Unknown]
     curves: list[Curve]
 
@@ -79,12 +85,13 @@ def read_problem(factory: Factory, section: Block) -> Problem:
         raise model.block.error(
             "is compiled. Give the source file: the fit compiles what it needs."
         )
-    model = wrap(model)
+    start = start_of(model) | driver_start(LoadedModel(model_name, model))
+    model, roles = wrap(model), roles_of(model)
     inputs, outputs = model.input_spec, model.output_spec
-    unfed = {name: inputs[name] for name in unprovided(inputs, outputs, ())}
-    strain = _variable(section, "strain_input", unfed)
-    stress = _variable(section, "stress_output", outputs)
-    time = next((name for name in unfed if name.rpartition("/")[2] in ("t", "time")), None)
+    unfed = {name: inputs[name] for name in roles.loads}
+    strain = _variable(section, "strain_input", unfed, roles)
+    stress = _variable(section, "stress_output", outputs, roles)
+    time = next((name for name in unfed if name == roles.get("time")), None)
     scalars = [name for name in unfed if name not in (strain, time)]
     for name in scalars:
         if inputs[name] is not Scalar:
@@ -101,7 +108,7 @@ def read_problem(factory: Factory, section: Block) -> Problem:
             dataclasses.replace(block, fields=shared | block.fields),
             factory.document.path.parent,
             scalars,
-            time is not None,
+            roles,
         )
         for block in tests.children.values()
     ]
@@ -109,17 +116,27 @@ def read_problem(factory: Factory, section: Block) -> Problem:
     numbers = sum(unknown.start.size for unknown in unknowns)
     if (rows := sum(len(curve.lines) for curve in curves)) <= numbers:
         raise tests.error(f"has {rows} rows in all, which are too few for {numbers} parameters")
-    return Problem(model_name, model, strain, stress, time, unknowns, curves)
+    tolerance = _tolerance(section.fields.get("tolerance"))
+    return Problem(
+        model_name, model, strain, stress, time, roles, start, tolerance, unknowns, curves
+    )
 
 
-def _variable(section: Block, option: str, spec: Any) -> str:
+def _tolerance(field: Field | None) -> float | None:
+    value = field.number(field.text.strip()) if field else _TOLERANCE
+    if field and not 0 <= value < 1:
+        raise field.error("must be a share below 1, or 0 for one step to a row")
+    return value or None
+
+
+def _variable(section: Block, option: str, spec: Any, roles: Roles) -> str:
     word, side = option.split("_")
     valid = [name for name in spec if spec[name] is SR2]
     if field := section.fields.get(option):
         if (name := field.text.strip()) not in valid:
             raise field.error(f"the model has no SR2 {side} {name!r}. {suggest(name, valid)}")
         return name
-    if (found := usual_name(spec, word)) is None:
+    if (found := roles.get(word)) is None or found not in valid:
         choices = f" If it is one of {', '.join(valid)}, set `{option}`." if valid else ""
         raise section.error(f"finds no SR2 {side} of the model that is the {word}.{choices}")
     return found

@@ -21,6 +21,9 @@ from neml2aot.fitting.simulation import Simulation, Simulator
 # Called with a line of text.
 Progress = Callable[[str], object]
 
+# The unlikelihood at the end of a search and whether it converged, or why it could not start.
+Outcome = tuple[float, bool] | str
+
 # Below this share of a test's size, an error is the solver's and says nothing of the noise.
 _LEAST_NOISE = 1e-8
 _ROUNDS, _TRIALS_IN_A_ROUND, _STAGES = 20, 50, 12
@@ -102,6 +105,7 @@ class Search:
         with ThreadPoolExecutor(threads) as pool:
             try:
                 outcomes = list(pool.map(self._from, starts))
+                outcomes = pool.submit(self._refined, outcomes).result()
             except BaseException as error:
                 self.interrupted = True
                 if self.best is None or not isinstance(error, KeyboardInterrupt):
@@ -111,6 +115,18 @@ class Search:
         if not ends:
             raise ConvergenceError(str(outcomes[0]))
         self.converged = min(ends)[1]
+
+    def _refined(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """The search has taken one step to a row. Goes on from its best values with more steps,
+        until those are enough for the values that it ends at."""
+        while self.best and self.simulator.problem.tolerance and not self.interrupted:
+            if not self.simulator.refine(numbers := self.best.numbers):
+                break
+            self._least = np.inf
+            outcomes = [self._from(numbers)]
+            if isinstance(outcomes[0], str):
+                break
+        return outcomes
 
     def _simulate(self, numbers: np.ndarray, rows: np.ndarray) -> Simulation:
         if self.interrupted:
@@ -135,7 +151,7 @@ class Search:
             self._shown = share, time.monotonic()
             progress(f"trial {self.trials}: the RMS error is {100 * share:.3g} % of the data")
 
-    def _from(self, start: np.ndarray) -> tuple[float, bool] | str:
+    def _from(self, start: np.ndarray) -> Outcome:
         """Where the model fails at the start, the rows before the failure are fitted first."""
         space, whole = Coordinates(self.simulator.problem, start), self.simulator.rows
         numbers, reached = start, -1

@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from neml2aot.aoti.history import PARAMETERS, RESULTS, History
+from neml2aot.aoti.history import PARAMETERS, PRESCRIBED, RESULTS, History, point_shapes
 from neml2aot.aoti.model import Model
+from neml2aot.drivers.equilibrium import at_rest, starting_strain
 from neml2aot.drivers.mixed import MANDEL
 from neml2aot.errors import ConvergenceError
 from neml2aot.fitting.curves import instant
 from neml2aot.fitting.problem import Problem
 
+Tensors = dict[str, Tensor]
+
 
 class Simulator:
-    """Step 0 is unloaded, and an instant later comes a test's first row, which need not be."""
+    """Step 0 is in equilibrium, and an instant later comes a test's first row. `parts` are the
+    steps that each row takes, which stay as they are during a search, to keep it smooth."""
 
     def __init__(self, problem: Problem, model: Model) -> None:
         self.problem, self.model = problem, model
@@ -26,6 +31,14 @@ class Simulator:
         loads, self.free = np.zeros((*shape, 6)), torch.ones(1, len(curves), 6, dtype=torch.bool)
         scalars = {name: np.zeros(shape) for name in curves[0].inputs}
         scalars |= {problem.time: np.zeros(shape)} if problem.time else {}
+        self.parts = np.ones(shape, np.int32)
+        shapes = point_shapes(model, "inputs", "outputs")
+        self.start = {
+            name: x.data.double().expand(shapes[name]) for name, x in problem.start.items()
+        }
+        self.held = self.start.get(problem.stress, torch.zeros(6, dtype=torch.float64))
+        stresses = np.tile(self.held.numpy(), (*shape, 1))
+        self.instant = torch.tensor([instant(curve.columns["time"]) for curve in curves])
         for test, curve in enumerate(curves):
             steps, axis, times = (
                 slice(1, self.rows[test] + 1),
@@ -33,44 +46,96 @@ class Simulator:
                 curve.columns["time"],
             )
             loads[steps, test, axis] = curve.columns[curve.control] * float(MANDEL[axis])
+            stresses[steps, test, axis] = loads[steps, test, axis]
             self.free[0, test, axis] = curve.control == "stress"
             for name, values in curve.inputs.items():
                 scalars[name][: steps.stop, test] = np.r_[values[0], values]
             if problem.time:
                 scalars[problem.time][steps, test] = times + instant(times)
-        arrays = scalars | {problem.strain: loads, problem.stress: loads}
+        arrays = scalars | {problem.strain: loads, problem.stress: stresses}
         self.prescribed = {name: torch.from_numpy(x) for name, x in arrays.items()}
+
+    def origin(self, parameters: Tensors) -> tuple[Tensor, Tensors] | None:
+        """Each test's strain at step 0, if any has one, and its slope in each parameter."""
+        problem, model, tests = self.problem, self.model, len(self.rows)
+        shapes = point_shapes(model, "inputs")
+        zeros = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
+        first = {name: x[0] for name, x in self.prescribed.items()} | self.start
+
+        def inputs(strain: Tensor) -> Tensors:
+            values = first | {problem.strain: strain.expand(tests, 6)}
+            return zeros | at_rest(problem.roles, shapes, values, self.instant)
+
+        found = starting_strain(
+            lambda strain: model.forward(inputs(strain), parameters)[problem.stress],
+            self.held,
+            bool(self.start or problem.curves[0].inputs),
+        )
+        if found is None:
+            return None
+        blocks = model.param_jacobian(inputs(found[0]), parameters)[1][problem.stress]
+        return found[0], {
+            name: -torch.linalg.solve(
+                found[1], x.expand(tests, 6, *parameters[name].shape).reshape(tests, 6, -1)
+            )
+            for name, x in blocks.items()
+        }
+
+    def refine(self, numbers: np.ndarray) -> bool:
+        """Makes the time error small at these values. Returns whether that took more steps."""
+        before = self.parts
+        self.parts = Simulation(self, numbers, self.rows, self.problem.tolerance).parts
+        return bool((self.parts != before).any())
 
 
 class Simulation:
     """The first `rows` of each test, at some values of the unknowns. `done` of them have results,
     and `failure` says why if that is not all."""
 
-    def __init__(self, simulator: Simulator, numbers: np.ndarray, rows: np.ndarray) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        numbers: np.ndarray,
+        rows: np.ndarray,
+        tolerance: float | None = None,
+    ) -> None:
         self.problem, self.numbers, self.rows = simulator.problem, numbers.copy(), rows
         problem, self.failure = self.problem, ""
+        parameters = {name: torch.from_numpy(x) for name, x in problem.split(self.numbers).items()}
+        prescribed, lengths, self._origin = dict(simulator.prescribed), rows + 1, None
+        try:
+            self._origin = simulator.origin(parameters)
+        except ConvergenceError as error:
+            self.failure, lengths = f"step 0: {error}", np.ones_like(rows)
+        if self._origin:
+            prescribed[problem.strain] = prescribed[problem.strain] + self._origin[0]
         self._history = History(
             simulator.model,
-            simulator.prescribed,
-            {},
-            {name: torch.from_numpy(x) for name, x in problem.split(self.numbers).items()},
+            prescribed,
+            simulator.start,
+            parameters,
             [problem.strain, problem.stress],
             steps=simulator.rows.max() + 1,
             free=simulator.free,
             strain=problem.strain,
             stress=problem.stress,
-            lengths=torch.from_numpy(rows + 1),
+            lengths=torch.from_numpy(lengths),
+            parts=simulator.parts,
+            tolerance=tolerance,
         )
         self._jacobians: list[np.ndarray] | None = None
         try:
             self._history.run(records=True)
         except ConvergenceError as error:
+            if error.converged_mask is None:  # It is the tolerance that cannot be met.
+                raise
             self.failure = str(error)
-        self.done = self._history.reached - 1
+        self.done, self.parts = self._history.reached - 1, self._history.parts
         self.responses = self._responses([x.numpy() for x in self._history.found().values()])
 
     def _responses(self, found: list[Any]) -> list[np.ndarray]:
         """What each test measures, from the strain and the stress with (step, test, 6) last."""
+        found = [found[0] - found[0][..., :1, :, :], found[1]]
         return [
             found[x.response == "stress"][..., 1 : done + 1, test, x.component]
             / float(MANDEL[x.component])
@@ -91,6 +156,10 @@ class Simulation:
                 )
                 for name, x in self.problem.split(np.eye(count)).items()
             }
+            if self._origin:
+                slopes = torch.cat([self._origin[1][x.name] for x in self.problem.unknowns], -1)
+                slopes = slopes.permute(2, 0, 1).contiguous()[:, None]
+                seeds[PRESCRIBED, self.problem.strain] = slopes.expand(-1, history.steps, -1, -1)
             wanted = [(RESULTS, self.problem.strain), (RESULTS, self.problem.stress)]
             try:
                 found = history.derivatives(False, seeds, wanted)

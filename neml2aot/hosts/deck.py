@@ -35,7 +35,8 @@ def deck(material: Material, host: str) -> str:
     lines += _state(layout)
     lines += _count(material, host)
     # A host's own initial state is honoured, and elsewhere the library supplies it.
-    if any(material.initial.values) and host == "umat" and not layout.is_finite:
+    is_supplied = host != "umat" or layout.is_finite or material.has_own_start
+    if any(material.initial) and not is_supplied:
         lines += _initial_state(material)
     return "\n".join(lines) + "\n"
 
@@ -83,19 +84,20 @@ def _count(material: Material, host: str) -> Iterator[str]:
     else:
         verb = "need" if material.needs_old_free else "start from a better guess with"
         yield f"** Plane stress, shells, trusses and beams {verb} a *DEPVAR of {count}."
+        if material.has_initial_strain:
+            yield f"** An initial stress needs a *DEPVAR of {count + 7}."
         count = layout.size
     if count:
         yield f"*DEPVAR\n{count}"
 
 
 def _initial_state(material: Material) -> Iterator[str]:
-    values = torch.tensor(material.initial.values, dtype=torch.float64)
+    values = torch.tensor(material.initial, dtype=torch.float64)
     for entry in material.layout.state:
         if entry.port.kind == "SR2":  # from Mandel's 23 13 12 to the tensor components 12 13 23
             tensors = values[entry.offset : entry.offset + size(entry.port)].view(-1, 6)
             tensors[:, 3:] = tensors[:, 3:].flip(-1) * 0.5**0.5
-    source = material.initial.source
-    yield f"** The state of the first point of {source!a} does not start from zero."
+    yield "** The state does not start from zero."
     yield "** Put your element set in place of EALL."
     yield "*INITIAL CONDITIONS, TYPE=SOLUTION"
     yield from _data_lines(["EALL", *map(_number, values.tolist())])

@@ -59,6 +59,10 @@ def _constants(material: Material) -> dict[str, int]:
         "reads_rate": "strain_rate" in layout.roles,
         "reads_temperature": "temperature" in layout.roles,
         "needs_old_free": material.needs_old_free,
+        "has_initial_state": any(material.initial),
+        # A driver's start is only an example, which a small-strain UMAT leaves to the job.
+        "has_own_start": material.has_own_start,
+        "has_initial_strain": material.has_initial_strain,
         # Whether a rigid turn changes its state.
         "has_directions": any(entry.port.kind != "Scalar" for entry in layout.state),
         # Which derivatives its kernels give.
@@ -83,14 +87,14 @@ def _energies(material: Material) -> dict[str, int]:
     """The offsets in the state of the tensors that tell where work goes, or -1."""
     layout, program = material.layout, material.program
     outputs = [entry for entry in layout.state if entry.is_output]
-    tensors = {x.port.name: x.offset for x in outputs if (x.port.kind, size(x.port)) == ("SR2", 6)}
+    found = {x.variable: x.offset for x in outputs if (x.port.kind, size(x.port)) == ("SR2", 6)}
+    variables = {x: x for x in ("hencky_strain", "hencky_stress")} | program.roles.variables
+    tensors = {role: found[name] for role, name in variables.items() if name in found}
     # The strains of a model that reads F itself have no dual stress that we know.
     if layout.is_finite and not {"hencky_strain", "hencky_stress"} <= tensors.keys():
         tensors = {}
     elif not layout.is_finite:
         tensors.pop("hencky_stress", None)
-    if "viscous_strain" in tensors:
-        tensors.setdefault("creep_strain", tensors["viscous_strain"])
     names = "hencky_strain", "hencky_stress", "plastic_strain", "creep_strain", "elastic_strain"
     kinematic = {tensors.get(name) for name in names[:2]}
     remembered = {value.at for value in layout.inputs if value.member == "old_state"}
@@ -107,7 +111,7 @@ def _kind(layout: Layout, variable: str, kind: str) -> str:
 
 
 def _start(material: Material) -> Iterator[str]:
-    if any(values := material.initial.values):
+    if any(values := material.initial):
         yield f"static const double values[] = {{{', '.join(map(repr, values))}}};"
         yield f"std::copy_n(values, {len(values)}, state);"
     else:

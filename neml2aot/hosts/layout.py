@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from neml2aot.program import Forward, Port, Program
+from neml2aot.program.roles import field_number
 from neml2aot.settings import split_lag
 from neml2aot.transforms.condense import FREE_STRAIN
 from neml2aot.transforms.roles import find, refusal, variable
@@ -82,8 +82,7 @@ class Layout:
 
 
 def lay_out(program: Program, is_condensed: bool = False) -> Layout:
-    """Roles go by the names that callers see. History goes by those of the file, so that it
-    follows a renamed variable."""
+    """It goes by the names in the file, so that roles and history follow a renamed variable."""
     outputs = {port.source_name: port for port in program.outputs}
     reads = {split_lag(port.source_name): port for port in program.inputs}
     if reduced := [port.name for port in program.outputs if port.reduction]:
@@ -136,13 +135,13 @@ def _fields(
 ) -> dict[str, int]:
     """One called fieldN has the number N, and the others take the lowest that are left."""
     ports = {
-        name: re.fullmatch("field([1-9][0-9]{0,3})", port.name)
+        name: field_number(port.name)
         for name, port in current.items()
         if (name, 0) not in known
         and (port.kind, port.sub_batch_shape) == ("Scalar", ())
         and not _only_a_guess(program, port.slot)
     }
-    fixed = {name: int(match[1]) for name, match in ports.items() if match}
+    fixed = {name: number for name, number in ports.items() if number}
     left = (number for number in itertools.count(1) if number not in fixed.values())
     return {name: fixed.get(name) or next(left) for name in ports}
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from neml2aot.errors import InputError
 from neml2aot.export.load import LoadedModel
+from neml2aot.export.start import driver_start, with_start
 from neml2aot.hosts.clock import reads_clock
-from neml2aot.hosts.initial import Initial, initial_state
+from neml2aot.hosts.initial import initial_state
 from neml2aot.hosts.layout import Layout, lay_out
 from neml2aot.kernel.ir import Kernel
 from neml2aot.program import Pair, Port, Program
@@ -48,7 +49,7 @@ class Material:
     name: str | None
     solid: Variant
     sheet: Variant | None
-    initial: Initial
+    initial: list[float]
     reads_clock: bool
 
     @property
@@ -58,6 +59,17 @@ class Material:
     @property
     def program(self) -> Program:
         return self.solid.program
+
+    @property
+    def has_own_start(self) -> bool:
+        return any(entry.variable in self.program.start for entry in self.layout.state)
+
+    @property
+    def has_initial_strain(self) -> bool:
+        """Whether an initial stress needs its elastic strain kept, to add to the host's strain."""
+        layout = self.layout
+        is_by_total = layout.reads("load") and not layout.is_finite
+        return is_by_total and not layout.reads("old_stress")
 
     @property
     def needs_old_free(self) -> bool:
@@ -128,7 +140,8 @@ def prepare(
     layout = lay_out(whole)
     solid = variant(whole, layout, needs.solid_modes)
     clock = reads_clock(program, layout.roles.get("time"))
-    return Material(name, solid, sheet(), initial_state(layout, loaded), clock)
+    initial = initial_state(layout, with_start(program, driver_start(loaded)))
+    return Material(name, solid, sheet(), initial, clock)
 
 
 def _state(layout: Layout) -> list[tuple[str, int, int]]:

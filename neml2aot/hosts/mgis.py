@@ -112,9 +112,12 @@ class Behaviour:
             x.variable == layout.roles.get("time") for x in layout.state
         ):
             variables.append(Variable("ElapsedTime", ("time",)))
-        if any(material.initial.values):
-            variables.append(Variable("HasStarted", ("has_started",)))
-        return variables
+        if material.has_initial_strain:
+            code, order, counts = _TENSORS["SR2"]
+            name, places = "InitialElasticStrain", tuple(f"initial[{i}]" for i in order)
+            variables.append(Variable(name, places[: counts[level]], code))
+            variables += _scalars(f"{name}_OutOfPlane", places[counts[level] :])
+        return [*variables, Variable("HasStarted", ("has_started",))]
 
     def members(self) -> Iterator[str]:
         """What neml2aot/hosts/mgis.h asks of the law."""
@@ -130,7 +133,8 @@ class Behaviour:
             places = (place for variable in variables for place in variable.places)
             visits = " ".join(f"visit({place}, {i});" for i, place in enumerate(places))
             lines.append(f"if (hypothesis == Hypothesis::{kind}) {{ {visits} }}")
-        arguments = "double* state, double* free, double& time, double& has_started, T visit"
+        arguments = "double* state, double* free, double* initial, double& time, "
+        arguments += "double& has_started, T visit"
         yield method("each_variable", f"Hypothesis hypothesis, {arguments}", lines)
 
     def exports(self) -> str:

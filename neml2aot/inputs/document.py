@@ -18,6 +18,8 @@ _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
 # The options of [Tensors] and [Drivers] blocks that name a file to read.
 FILE_OPTIONS = ("csv_file", "reference")
+# The blocks that any model may hold.
+MODEL_BLOCKS = ("roles", "initial")
 
 
 def parse_number(word: str) -> float | None:

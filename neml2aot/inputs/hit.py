@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from neml2aot.errors import InputError, suggest
-from neml2aot.inputs.document import Block, Document, Field, Location
+from neml2aot.inputs.document import MODEL_BLOCKS, Block, Document, Field, Location
 from neml2aot.inputs.statements import Statement, requote, statements
 from neml2aot.inputs.text import read_bounded
 from neml2aot.inputs.variables import Variables
@@ -126,6 +126,7 @@ class _Reader:
             return
         fields = [field for block in _walk(self.root) for field in block.fields.values()]
         real = self.defined | {field.block_path for field in fields if field.name == "type"}
+        real |= {f"{x}/{own}" for x in real if x.startswith("Models/") for own in MODEL_BLOCKS}
         used = {word for x in fields if x.expand for word in re.split(r"[\s${}]+", x.raw)}
         for field in self.idle_overrides:
             path = field.block_path

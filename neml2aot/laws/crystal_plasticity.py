@@ -213,7 +213,7 @@ class CrystalPlasticityDeformationGradientPredictor(Leaf):
     """
 
     F = Input(R2, "deformation_gradient", "The total gradient F")
-    Fp = Output(R2, "plastic_deformation_gradient", "The guess")
+    Fp = Output(R2, "plastic_deformation_gradient", "The guess", initial=R2.identity())
     Fp_old = Input(R2, None, "Fp one step ago", default="{plastic_deformation_gradient}~1")
     scale = Parameter(Scalar, doc="The share of the trial strain kept as elastic", default=0.1)
     threshold = Parameter(Scalar, doc="The trial strain at which slip is assumed", default=1e-3)

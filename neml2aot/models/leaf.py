@@ -25,6 +25,7 @@ class _Variable(Declaration):
     which `{x}` stands for the value of an earlier option x and `{block}` for the block's name.
 
     `optional`: absent unless the file names it. `many`: a list of names, which the file must give.
+    `initial`: a number or a tensor, where the variable is state that does not start at zero.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class _Variable(Declaration):
         default: str = "",
         optional: bool = False,
         many: bool = False,
+        initial: Any = None,
     ) -> None:
         super().__init__(kind, option, doc, None if optional else REQUIRED if many else default)
-        self.many = many
+        self.many, self.initial = many, initial
 
     def names(self, leaf: Leaf) -> list[str]:
         field = self.field(leaf)

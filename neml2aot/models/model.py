@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import torch
 
 from neml2aot.errors import ConvergenceError, InputError
-from neml2aot.inputs.document import Block
+from neml2aot.inputs.document import MODEL_BLOCKS, Block
 from neml2aot.models import derivatives
 from neml2aot.models.derivatives import Blocks, Tensors
 from neml2aot.models.failure import FailedPoint
+from neml2aot.models.meaning import stated_roles, stated_start
 from neml2aot.schema import Component
 from neml2aot.types import Scalar, TensorWrapper
 from neml2aot.types.elementary import where
@@ -66,6 +67,9 @@ class Model(Component, torch.nn.Module):
     runs_last: ClassVar[bool] = False
     # It runs Newton's method, and so has first derivatives only.
     solves: ClassVar[bool] = False
+    # Its options that state the role of the same name.
+    role_options: ClassVar[tuple[str, ...]] = ()
+    own_blocks: ClassVar[tuple[str, ...]] = MODEL_BLOCKS
 
     def __init__(self, block: Block, factory: Any) -> None:
         # nn.Module allows plain attributes before its own __init__, which Component calls.
@@ -75,6 +79,9 @@ class Model(Component, torch.nn.Module):
         self.providers: list[Model] = []
         super().__init__(block, factory)
         self.link()
+        if block.children:  # A mistake in them is found even if nothing asks.
+            stated_roles(self)
+            stated_start(self)
 
     def link(self) -> None:
         """Derive the specs from those of the children. Runs again when a child gains an input."""

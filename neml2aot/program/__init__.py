@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from neml2aot.program.roles import Roles
 from neml2aot.program.segments import Forward, Implicit, Krylov, Piece, PointGraph, Substeps
 from neml2aot.program.state import State
 from neml2aot.settings import Shape
@@ -49,7 +50,8 @@ class Program:
     """Pairs are sorted by output and then by source, in the order of the ports.
 
     `axes` names each slot's sub-batch axes: two with one name count the same things. A law fixes
-    those in `fixed_axes`, as a crystal does its slip systems.
+    those in `fixed_axes`, as a crystal does its slip systems. `roles` and `start`, which has the
+    state that is not zero at first, go by the names in the file.
     """
 
     name: str
@@ -63,6 +65,8 @@ class Program:
     sub_batch_shapes: dict[str, Shape] = field(default_factory=dict)
     axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     fixed_axes: frozenset[str] = frozenset()
+    roles: Roles = field(default_factory=Roles)
+    start: dict[str, torch.Tensor] = field(default_factory=dict)
 
     @property
     def state(self) -> State:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable
 
 from neml2aot.settings import split_lag
-
-T = TypeVar("T")
 
 
 def lagged(variable: str, lag: int) -> str:
@@ -33,8 +30,3 @@ class State:
             for variable, depth in self.depths.items()
             for lag in range(depth)
         }
-
-    def after(self, values: Mapping[str, T]) -> dict[str, T]:
-        """The next step's history, from a step's own, its inputs and its outputs. What has no
-        source yet is left out."""
-        return {name: values[source] for name, source in self.sources.items() if source in values}

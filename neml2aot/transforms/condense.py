@@ -17,9 +17,6 @@ from neml2aot.transforms.symmetry import without_shears
 
 # The Mandel components (11 22 33 23 13 12) in which the stress is zero and the strain is free.
 PLANE_STRESS = (2, 3, 4)
-UNIAXIAL_STRESS = (1, 2, 3, 4, 5)
-BEAM_2D = (1, 2, 3, 4)
-BEAM_3D = (1, 2, 3)
 
 FREE_STRAIN = "free_strain"
 

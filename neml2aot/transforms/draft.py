@@ -11,6 +11,7 @@ from torch import Tensor
 
 from neml2aot.export.tracing import trace
 from neml2aot.program import Forward, Implicit, Piece, PointGraph, Port, Program
+from neml2aot.program.roles import Roles, resolve
 from neml2aot.program.state import lagged
 from neml2aot.settings import Shape, split_lag
 from neml2aot.transforms.roles import find, refusal, variable
@@ -24,7 +25,7 @@ class Draft:
     """Graphs are rewired by slot and spliced by node, so no law is traced again."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program, self.roles = program, program.roles
         self.inputs, self.outputs = list(program.inputs), list(program.outputs)
         self.segments = list(program.segments)
         self.shapes, self.axes = dict(program.shapes), dict(program.axes)
@@ -40,9 +41,19 @@ class Draft:
             shapes=self.shapes,
             sub_batch_shapes=self.sub_batch_shapes,
             axes=self.axes,
+            roles=self._roles(),
             input_pairs=(),
             parameter_pairs=(),
         )
+
+    def _roles(self) -> Roles:
+        """Of the ports that it now has."""
+        inputs, outputs = ({x.source_name: x.kind for x in y} for y in (self.inputs, self.outputs))
+        present = {split_lag(name)[0] for name in (*inputs, *outputs)}
+        stated = {role: x for role, x in self.roles.variables.items() if x in present}
+        guesses = {x.source_name for x in self.program.inputs} - self.roles.loads.keys()
+        found = resolve(inputs, outputs, stated, kinds=self.roles.loads, guesses=guesses)
+        return replace(found, variables=stated)
 
     def new(self, name: str, shape: Shape) -> str:
         numbered = (f"{name} #{i}" for i in itertools.count(2))
@@ -102,6 +113,7 @@ class Draft:
     def times(self) -> tuple[str, str]:
         """The inputs that hold the end of the step and its start."""
         port = find(self.program, "time") or Port("t", "t", "Scalar", (), ())
+        self.roles = self.roles.with_role("time", variable(port))
         return self.history(port, 0), self.history(port, 1)
 
     def lags(self, name: str) -> dict[int, str]:

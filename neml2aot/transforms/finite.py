@@ -76,6 +76,7 @@ def _add_cauchy(draft: Draft, kirchhoff: str, gradient: str, free: Sequence[int]
     result = draft.new("stress", (6,))
     draft.append("Cauchy stress", [draft.graph(cauchy, [kirchhoff, gradient, *own], result)])
     draft.output("stress", "SR2", result, first=True)
+    draft.roles = draft.roles.with_role("stress", "stress")
 
 
 def _hencky(program: Program, free: Sequence[int]) -> Program:
@@ -103,6 +104,7 @@ def _hencky(program: Program, free: Sequence[int]) -> Program:
     for slot in draft.lags(variable(spin)).values() if spin else ():
         graphs.append(draft.graph(lambda F: 0 * F[0], [F], draft.withdraw(slot)))
     draft.prepend("Hencky strain", graphs)
+    draft.roles = draft.roles.with_role(GRADIENT, GRADIENT)
 
     def kirchhoff(T: Tensor, F: Tensor) -> Tensor:
         pull_back = torch.func.vjp(_log_strain, packed(F.T @ F))[1]

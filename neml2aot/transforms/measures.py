@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from neml2aot.program import Forward, Port, Program
-from neml2aot.transforms.roles import refusal
+from neml2aot.transforms.roles import find, refusal
 from neml2aot.types import R2, SR2, det, r2_from_sr2, sym
 from neml2aot.types.algebra import triangle
 
@@ -42,10 +42,11 @@ MEASURES: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
 def find_measure(program: Program, gradient: str) -> tuple[Port, str]:
     """The stress, and its key in MEASURES. `gradient` is the slot of F."""
     outputs = {(x.name, x.kind): x for x in program.outputs if not x.sub_batch_shape}
-    for name, (kind, _) in MEASURES.items():
-        if (name, kind) in outputs:
-            return outputs[name, kind], name
-    vague = outputs.get(("stress", "SR2")) or outputs.get(("S", "SR2"))
+    for names in (outputs, {(x.source_name, x.kind): x for x in outputs.values()}):
+        for name, (kind, _) in MEASURES.items():
+            if (name, kind) in names:
+                return names[name, kind], name
+    vague = find(program, "stress")
     if vague and _turns_with_the_body(program, gradient, vague.slot):
         return vague, "cauchy_stress"
     fault = f"has {vague.name!r}, which is not clearly" if vague else "has no output that is"

@@ -207,7 +207,7 @@ def test_ctrl_c_ends_a_long_history(model, interruptible):
             model.history({"t": times, "strain": strains}, free=LATERAL, outputs=["strain"])
     finally:
         signal.signal(signal.SIGALRM, before)
-    assert caught.traceback[-1].name == "_run"
+    assert caught.traceback[-1].name == "_call"
 
 
 def test_a_second_derivative_is_refused(model):
@@ -232,3 +232,27 @@ def test_a_second_derivative_is_refused(model):
 def test_bad_arguments(model, options, message):
     with pytest.raises(InputError, match=message):
         model.history({"t": TIMES, "strain": STRAINS}, **options)
+
+
+@pytest.mark.parametrize("control", ["strain", "stress"])
+def test_a_tolerance_holds_on_random_loads_against_many_short_steps(model, control):
+    random, parts = torch.Generator().manual_seed(0), 4000
+    noise = torch.rand(2, 7, 8, generator=random, dtype=torch.float64)
+    times = (10 ** (4 * noise[0] - 3)).cumsum(0)
+    load = (2 * noise[1] - 1) * (0.01 if control == "strain" else 330)
+    load[0] = 0
+
+    def run(times, load, **options):
+        with torch.no_grad():
+            loads = {"t": times, control: load[..., None] * PULL}
+            found = model.history(loads, free=range(control == "strain", 6), **options)
+        return found["stress" if control == "strain" else "strain"][..., 0]
+
+    def dense(x):
+        return torch.nn.functional.interpolate(
+            x.T[None], 6 * parts + 1, mode="linear", align_corners=True
+        )[0].T
+
+    expected = run(dense(times), dense(load))[::parts]
+    missed = (run(times, load, tolerance=2e-3) - expected).abs().amax(0)
+    assert (missed < 2.4e-3 * expected.abs().amax(0)).all()

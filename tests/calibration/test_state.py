@@ -4,6 +4,7 @@ import torch
 from support import compiled
 
 import neml2aot
+from neml2aot.program.roles import Roles
 from neml2aot.program.state import State
 
 # It reads x~2 and not x~1.
@@ -41,7 +42,7 @@ DELAY = """
 def test_each_history_has_its_source():
     state = State(["x", "x~2", "t~1", "a~b"])
     assert state.sources == {"x~1": "x", "x~2": "x~1", "t~1": "t"}
-    assert state.after({"x": 3, "x~1": 2, "x~2": 1}) == {"x~1": 3, "x~2": 2}
+    assert Roles(history=state.sources).after({"x": 3, "x~1": 2, "x~2": 1}) == {"x~1": 3, "x~2": 2}
 
 
 def test_a_history_passes_through_a_step_that_is_not_read(tmp_path):

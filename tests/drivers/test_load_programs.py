@@ -114,7 +114,7 @@ def test_a_clamped_bar_that_is_heated(tmp_path):
         ("times = '0 1 2' steps = '1 2 3'", "takes 1 count, or 2"),
         ("times = '0 1 2' repeat_from = 2", "not the last"),
         ("times = '0 1' repeats = 1e9", "at most"),
-        ("times = '0 1' temperature = 300", "no input temperature"),
+        ("times = '0 1' temperature = 300", "no input that is the temperature"),
     ],
 )
 def test_bad_programs(options, message):

@@ -1,4 +1,4 @@
-"""An input that stays zero because nothing provides it is named once."""
+"""An input that nothing provides is an error. NEML2's own driver takes zero, and says so once."""
 
 import warnings
 
@@ -8,8 +8,9 @@ from support import HIT, compiled
 
 import neml2aot
 from neml2aot import aoti
-from neml2aot.drivers.unprovided import unprovided
-from neml2aot.errors import ZeroInputWarning
+from neml2aot.aoti.history import History
+from neml2aot.errors import InputError, ZeroInputWarning
+from neml2aot.program.roles import resolve
 
 TEXT = """
 [Tensors]
@@ -50,11 +51,15 @@ def said(*runs):
     return [str(x.message) for x in caught if x.category is ZeroInputWarning]
 
 
-@pytest.mark.parametrize(("name", "listed"), [("steps", "'strain', 'nu'"), ("test", "'nu'")])
-def test_driver_names_it_once(name, listed):
-    driver = neml2aot.load_string(TEXT).get_driver(name)
+def test_neml2s_driver_names_it_once():
+    driver = neml2aot.load_string(TEXT).get_driver("steps")
     (message,) = said(driver.run, driver.run)
-    assert f"[Drivers/{name}] takes {listed} as zero" in message
+    assert "[Drivers/steps] takes 'strain', 'nu' as zero" in message
+
+
+def test_a_standard_test_refuses_it():
+    with pytest.raises(InputError, match=r":\d+: \[Drivers/test\] .* has no value for 'nu'"):
+        neml2aot.load_string(TEXT).get_driver("test").run()
 
 
 def test_zero_that_is_given_is_not_named():
@@ -62,21 +67,27 @@ def test_zero_that_is_given_is_not_named():
     assert not said(neml2aot.load_string(TEXT, additional_args=given).get_driver("test").run)
 
 
-def test_history_names_it_once(tmp_path):
+def test_a_history_refuses_it(tmp_path):
     (tmp_path / "model.i").write_text(TEXT)
     module = aoti.Module(compiled(tmp_path / "model.i", tmp_path / "model", derivatives=[":"]))
     strain = torch.ones(3, 6, dtype=torch.float64)
     assert not said(lambda: module.history({"stress": strain, "nu": strain[:, 0] / 4}, free=[0]))
-    (message,) = said(*[lambda: module.history({"strain": strain})] * 2)
-    assert "takes 'nu' as zero" in message
+    with pytest.raises(InputError, match=r"nothing provides \['nu'\]"):
+        module.history({"strain": strain})
+    with pytest.raises(InputError, match="nothing provides 'nu'"):
+        History(module.compiled, {"strain": strain}, {}, {}, ["stress"], steps=3).run()
 
 
 def test_history_that_is_fed_back_is_provided():
     inputs = ["t", "t~1", "t~2", "x", "x~1", "T", "T~1", "lost~1", "y~2"]
-    assert unprovided(inputs, ["x", "y"], ["t"]) == ["T", "lost~1"]
+    assert resolve(*(dict.fromkeys(x, "Scalar") for x in (inputs, "xy"))).unprovided(["t"]) == [
+        "T",
+        "lost~1",
+    ]
 
 
 @pytest.mark.parametrize("source", sorted(HIT.glob("*.i")), ids=lambda path: path.stem)
 def test_our_own_inputs_provide_everything(source):
     driver = neml2aot.load_input(source).get_driver("driver")
-    assert not unprovided(driver.model.input_spec, driver.model.output_spec, driver.prescribed)
+    assert not driver.roles.unprovided(driver.prescribed)
+    assert "unknown" not in driver.roles.loads.values()

@@ -1,20 +1,27 @@
-"""Run this to write format2/, but only while format version 2 is unreleased."""
+"""Run this to write format3/, but only while format version 3 is unreleased."""
 
+import dataclasses
 import importlib
 import inspect
 import json
 import os
+import re
 from pathlib import Path
 
 import torch
 
 import neml2aot
+from neml2aot import compat, drivers, errors, fitting
 from neml2aot.cli.compile import main
 from neml2aot.compiler import api
+from neml2aot.drivers.results import read_results
 from neml2aot.loading import InputFile
+from neml2aot.program.roles import ROLES
+from neml2aot.schema import REGISTRY
 
-FROZEN = Path(__file__).resolve().with_name("format2")
-SOURCE = FROZEN.parents[2] / "hit" / "viscoplasticity.i"
+FROZEN = Path(__file__).resolve().with_name("format3")
+ROOT = FROZEN.parents[2]
+SOURCE = ROOT / "hit" / "viscoplasticity.i"
 
 
 def _arguments(function):
@@ -28,10 +35,23 @@ def interface():
     """Each public name with its arguments, and each flag."""
     found = {}
     owners = {"neml2aot": neml2aot, "aoti": neml2aot.aoti, "types": neml2aot.types}
+    owners |= {"drivers": drivers, "fitting": fitting, "compat": compat}
     for prefix, module in owners.items():
         for name in module.__all__:
             value = getattr(module, name)
             found[f"{prefix}.{name}"] = _arguments(value) if inspect.isfunction(value) else ""
+    found["read_results"] = _arguments(read_results)
+    kinds = (x for x in vars(errors).values() if inspect.isclass(x) and issubclass(x, Exception))
+    found |= {f"errors.{kind.__name__}": "" for kind in kinds}
+    found |= {f"FitResult.{x.name}": "" for x in dataclasses.fields(fitting.FitResult)}
+    for name, kind in REGISTRY.items():
+        if kind.__module__.startswith("neml2aot."):
+            options = (x.option for x in kind.declarations.values() if x.option)
+            found |= {f"type {name} {option}": "" for option in ("type", *options)}
+    found |= {f"role {name}": "" for name in ROLES}
+    for header in ("neml2aot.h", "history.h"):
+        text = (ROOT / "cpp/include/neml2aot" / header).read_text()
+        found |= {f"C {name}": "" for name in re.findall(r"(?i)\bneml2aot_\w+", text)}
     found["export options"] = _arguments(api._options).replace(", output='.'", "")
     for name in ("get_model", "get_tensor", "get_driver"):
         found[f"input.{name}"] = _arguments(getattr(InputFile, name))
@@ -39,7 +59,7 @@ def interface():
         for name, value in vars(kind).items():
             if inspect.isfunction(value) and (name == "__init__" or not name.startswith("_")):
                 found[f"{kind.__name__}.{name}"] = _arguments(value)
-    for name in ("compile", "run", "inspect", "syntax"):
+    for name in ("compile", "run", "inspect", "syntax", "fit", "link"):
         for action in importlib.import_module(f"neml2aot.cli.{name}")._parser()._actions:
             found |= {f"neml2-{name} {flag}": "" for flag in action.option_strings}
     return found

@@ -16,7 +16,7 @@ needs_x86 = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(params=["format1", "format2"])
+@pytest.fixture(params=sorted(x.name for x in FROZEN.parent.glob("format[0-9]")))
 def frozen(request):
     return FROZEN.with_name(request.param)
 
@@ -57,6 +57,23 @@ def test_a_frozen_stub_runs_its_driver(frozen):
     # The first step, to an axial strain of 5e-4 at constant volume, is elastic.
     stress = driver.result()["output.1.stress"].flatten()
     assert float(stress[0]) == pytest.approx(160000 / 1.31 * 5e-4)
+
+
+@needs_x86
+def test_a_frozen_artifact_runs_a_history(frozen):
+    module, times = neml2aot.aoti.Module(frozen / "model"), tensors([0, 1, 2])
+    strain = 1e-4 * times[:, None] * tensors([1, 0, 0, 0, 0, 0])
+    with torch.no_grad():
+        found = module.history({"t": times, "strain": strain}, free=range(1, 6))
+        assert_matches(found["stress"], 160000 * strain)
+        # The relaxation of a held strain is refined to what many steps give.
+        fine = torch.linspace(0, 2, 20001, dtype=torch.float64)
+        ramp = 3e-3 * fine.clamp(max=1)[:, None] * tensors([1, -0.5, -0.5, 0, 0, 0])
+        expected = module.history({"t": fine, "strain": ramp})["stress"][::10000]
+        found = module.history({"t": times, "strain": ramp[::10000]}, tolerance=1e-3)
+        assert_matches(found["stress"], expected, 1.2e-3)
+        with pytest.raises(neml2aot.InputError, match="backwards at step 2"):
+            module.history({"t": tensors([0, 2, 1]), "strain": strain})
 
 
 def test_graphs_of_format_1_solve_with_no_bounds_on_round_off():

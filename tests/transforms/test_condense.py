@@ -5,12 +5,12 @@ import contextlib
 import pytest
 import torch
 from support import HIT, SHARED, assert_matches, needs_shared
-from transforming import Transformed, exported, tensor
+from transforming import UNIAXIAL_STRESS, Transformed, exported, tensor
 
 import neml2aot
 from neml2aot.errors import ConvergenceError, InputError
 from neml2aot.program import Implicit
-from neml2aot.transforms.condense import PLANE_STRESS, UNIAXIAL_STRESS, condense, mask
+from neml2aot.transforms.condense import PLANE_STRESS, condense, mask
 
 DIRECTION = tensor([1, -0.2, 0.3, 0.1, -0.4, 0.5])
 
@@ -153,7 +153,7 @@ def test_many_grains_share_their_free_strain():
 
 
 def test_a_model_with_no_stress_is_refused():
-    with pytest.raises(InputError, match="no SR2 output called 'stress'"):
+    with pytest.raises(InputError, match="no SR2 output that is the stress"):
         condense(exported(HIT / "j2_plasticity.i", "hardening"), PLANE_STRESS)
 
 

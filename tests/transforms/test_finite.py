@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import torch
 from support import HIT, ROOT, assert_matches
-from transforming import Transformed, exported, tensor
+from transforming import UNIAXIAL_STRESS, Transformed, exported, tensor
 
 from neml2aot.errors import ConvergenceError, InputError
-from neml2aot.transforms.condense import PLANE_STRESS, UNIAXIAL_STRESS
+from neml2aot.transforms.condense import PLANE_STRESS
 from neml2aot.transforms.finite import finite_strain
 from neml2aot.transforms.measures import full, packed
 
@@ -155,7 +155,7 @@ def test_a_law_in_rates_is_driven_by_the_rate_of_the_hencky_strain():
         (VENANT, True, {}, "finite strain already"),
         (HIT / "j2_plasticity.i", False, {}, "--finite-strain hencky"),
         (VENANT, False, {"overrides": ("Models/elasticity/stress:=stress",)}, "stress:MEASURE"),
-        (VENANT, False, {"overrides": ("Models/elasticity/stress:=x",)}, "NAME:MEASURE"),
+        (VENANT, False, {"overrides": ("Models/elasticity/stress:=x",)}, "x:MEASURE"),
     ],
 )
 def test_what_does_not_fit_is_refused(source, hencky, options, message):

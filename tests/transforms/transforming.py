@@ -10,9 +10,12 @@ from neml2aot.compiler.options import Options
 from neml2aot.compiler.run import Run
 from neml2aot.compiler.source import read
 from neml2aot.program import Pair
+from neml2aot.program.roles import Roles
 from neml2aot.program.state import State
 
 LOADS = ("strain", "E", "deformation_rate", "strain_rate", "stretching")
+
+UNIAXIAL_STRESS = (1, 2, 3, 4, 5)
 
 
 def tensor(values):
@@ -49,7 +52,7 @@ class Transformed:
             inputs = {name: known[name] for name in shapes}
             outputs, tangents = self.kernel.jacobian(inputs)
             yield inputs, outputs, tangents[self.stress]
-            known |= State(shapes).after(known | outputs)
+            known |= Roles(history=State(shapes).sources).after(known | outputs)
 
     def differences(self, inputs, name, h):
         """The slopes of the stress in the six components of an input."""

@@ -83,8 +83,8 @@ def test_an_initial_stress_is_honoured_or_refused(plastic, rate_form):
     start = np.ones(rate_form.nstatv)
     close(rate_form.call(np.zeros(6), stress=stress, statev=start)["stress"], stress, 1e-15)
     said = last_words(umat, plastic.library, np.zeros(6), stress=stress, statev=state)
-    assert "starts with a stress that the model would ignore" in said
-    # The way out that it gives.
+    assert "an initial stress needs *DEPVAR 21" in said
+    # A state that holds the stress needs no more room.
     elastic = (1 + NU) * np.array(stress) + NU * 350 * np.array([1, 1, 1, 0, 0, 0])
     state[plastic.span("plastic_strain")] = -elastic / E
     close(plastic.call(np.zeros(6), stress=stress, statev=state)["stress"], stress, 1e-12)
@@ -93,7 +93,8 @@ def test_an_initial_stress_is_honoured_or_refused(plastic, rate_form):
 def test_a_failure_is_reported_once_with_its_element(plastic, capfd):
     for element, increment in [(71, 5), (71, 5), (72, 5), (71, 6)]:
         plastic.call([np.nan] * 6, noel=element, npt=3, kstep=2, kinc=increment, time=[1, 1])
-    (line,) = capfd.readouterr().err.splitlines()
+    line, next_increment = capfd.readouterr().err.splitlines()
+    assert "element 71, point 3, step 2, increment 6" in next_increment
     assert "element 71, point 3, step 2, increment 5: a strain" in line and "not finite" in line
 
 

@@ -93,7 +93,7 @@ def test_state_starts_from_the_drivers_though_the_host_gives_zeros(rate_form):
     [
         ({"strain": [np.nan] * 6}, "not finite"),
         ({"dt": -1}, "negative"),
-        ({"before": {"stress": np.ones(6)}}, "a stress that the model would ignore"),
+        ({"before": {"stress": 1e12 * np.ones(6)}}, "a stress that the model would ignore"),
     ],
 )
 def test_a_failure_says_why_and_proposes_a_shorter_step(anisotropic, given, message):

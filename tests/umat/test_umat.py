@@ -233,8 +233,8 @@ def plan(source, model="model", **options):
 @pytest.mark.parametrize(
     ("renames", "message"),
     [
-        ({}, "no SR2 output called 'stress'.*--rename-output NAME:stress.*sigma"),
-        ({"outputs": RENAMES["outputs"]}, "no SR2 input called 'strain'.*--rename-input.*eps"),
+        ({}, r"no SR2 input that is the strain.*\[roles\] strain = NAME.*eps"),
+        ({"inputs": RENAMES["inputs"], "outputs": {"sigma": "plastic_strain"}}, "is the stress"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused(renames, message):

@@ -63,7 +63,7 @@ def test_the_trial_before_the_job_is_elastic_and_keeps_no_state(library, state, 
         ({"real": np.float32, "time": 0}, "Run it with double=both"),
         ({"cmname": "A_PSTRESS"}, "not in plane stress"),
         ({"state_old": np.zeros((POINTS, 8))}, "needs *DEPVAR 14"),
-        ({"stress_old": np.ones((POINTS, 6))}, "a stress that the model would ignore"),
+        ({"stress_old": 1e12 * np.ones((POINTS, 6))}, "a stress that the model would ignore"),
         ({"strain_inc": np.where(np.eye(POINTS, 6, -40), np.nan, 0)}, "point 41 of the block"),
     ],
 )

@@ -28,7 +28,7 @@ typedef struct {
 /* The values of a history, or their derivatives. A list names only what is given, or wanted. */
 typedef struct {
   neml2aot_series_list prescribed; /* inputs, and the stress under mixed control; by step */
-  neml2aot_series_list initial;    /* inputs and outputs at step 0 */
+  neml2aot_series_list initial;    /* inputs and outputs at step 0, in place of the model's */
   neml2aot_series_list parameters; /* in place of the stored ones */
   neml2aot_series_list results;    /* outputs and inputs; by step */
 } neml2aot_history_arrays;
@@ -42,7 +42,8 @@ typedef struct {
   neml2aot_history_arrays arrays;
 
   /* Optional. Where bit c of control[step * control_step_stride + test * control_test_stride] is
-   * set, Mandel component c of `strain` is solved for, so that `stress` is as prescribed, or 0. */
+   * set, Mandel component c of `strain` is solved for, so that `stress` is as prescribed, or
+   * else the model's initial one. A name that is null stands for the variable of that role. */
   const uint8_t* control;
   int64_t control_step_stride;
   int64_t control_test_stride;
@@ -61,10 +62,16 @@ typedef struct {
   /* Optional: called ten times a second on the calling thread. Anything but 0 ends the call. */
   int (*interrupted)(void* context);
   void* context;
+
+  /* Optional. A step is taken in parts[step * parts_step_stride + test * parts_test_stride] equal
+   * parts. Only its end has results. */
+  const int32_t* parts;
+  int64_t parts_step_stride;
+  int64_t parts_test_stride;
 } neml2aot_history;
 
 /* What the derivatives of a run need. It points to the model, and to the memory of `prescribed`,
- * `parameters` and `control`, which must stay as they are while it is used. */
+ * `parameters`, `control` and `parts`, which must stay as they are while it is used. */
 typedef struct neml2aot_tape neml2aot_tape;
 
 /* `tape` may be null. It is made only if every test gets through. */

@@ -10,6 +10,7 @@ from neml2aot.laws.material.equations import write_material
 from neml2aot.laws.material.expansion import Expansion
 from neml2aot.laws.material.tables import rewritten
 from neml2aot.models import ComposedModel, Leaf
+from neml2aot.models.meaning import roles_of
 from neml2aot.models.parameters import Owner
 from neml2aot.schema import Declaration, Option, register
 from neml2aot.types import Scalar
@@ -35,6 +36,7 @@ class InelasticMaterial(ComposedModel):
     """
 
     has_parts = True
+    role_options = ("strain", "stress", "temperature", "time")
 
     names = Option(list[str], None, default=[])
     E = _Constant("Young's modulus")
@@ -74,7 +76,16 @@ class InelasticMaterial(ComposedModel):
         options = {"type": ["ComposedModel"], "models": self.names}
         options |= {"additional_outputs": self.additional_outputs}
         fields = {key: Field(key, " ".join(x), location, path) for key, x in options.items()}
-        return [*self._blocks, ("Models", Block(path, location, fields))]
+        own = {x.name: x for x in self.block.children.values() if x not in self.part_blocks()}
+        named = {
+            x: self.block.fields[x] for x in roles_of(self).variables if x in self.block.fields
+        }
+        if named:
+            stated = own["roles"].fields if "roles" in own else {}
+            own["roles"] = Block(f"{path}/roles", location, named | stated)
+        if "initial" in own and {"stress", self.stress} & own["initial"].fields.keys():
+            raise own["initial"].error("has a stress, which only an InelasticMaterial can take")
+        return [*self._blocks, ("Models", Block(path, location, fields, own))]
 
     def as_written(self, values: Mapping[str, Any]) -> list[Field]:
         """The options of these constants, with the given values in place of the file's."""

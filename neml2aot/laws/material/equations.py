@@ -19,7 +19,7 @@ _NO_SURFACE = "must be positive with no rate law: a yield surface of no size has
 
 def write_material(material: Any, x: Expansion) -> tuple[list[str], list[str]]:
     """The material's own members, and the variables that it returns although they read them."""
-    parts = [read_part(block) for block in material.block.children.values()]
+    parts = [read_part(block) for block in material.part_blocks()]
     check_names(material, [part.block for part in parts if part.role == "back stress"])
     writer = _Writer(material, x, parts)
     flows = "yield_stress" in material.block.fields or any(p.role != "elasticity" for p in parts)
@@ -85,6 +85,13 @@ class _Writer:
             inelastic += ["thermal_strain"]
         blocks += [self.difference("elastic_strain", material.strain, inelastic)]
         wiring = {"strain": "elastic_strain", "stress": material.stress}
+        start = material.block.children.get("initial")
+        if start and (given := start.fields.get("stress") or start.fields.get(material.stress)):
+            wiring["stress"] = "elastic_stress"
+            constant = {"value": given, "parameter": "initial_stress"}
+            terms = {"from": "elastic_stress initial_stress", "to": material.stress}
+            blocks += [self.x.add("initial_stress", "SR2ConstantParameter", **constant)]
+            blocks += [self.x.add("total_stress", "SR2LinearCombination", **terms)]
         part, is_isotropic = self.only(self.all("elasticity")), together(material, "E", "nu")
         if part and is_isotropic:
             raise material.error(f"cannot be given as well as [{part.block.path}]", "E")

@@ -10,7 +10,8 @@ from neml2aot.inputs.document import Block
 _NAME = re.compile(r"[^\W\d][\w/-]*")
 # What the material's own blocks write.
 _OWN = """elastic_strain plastic_strain thermal_strain equivalent_plastic_strain shifted_stress
-          effective_stress yield_function flow_potential flow_direction flow_rate flow_increment"""
+          effective_stress yield_function flow_potential flow_direction flow_rate flow_increment
+          elastic_stress initial_stress"""
 
 
 def check_names(material: Any, back_stresses: list[Block]) -> None:

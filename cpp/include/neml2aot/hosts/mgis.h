@@ -2,7 +2,8 @@
 //
 // Its law also has:
 // - gather(properties, defaults, room): the model's parameters, from both of the host's kinds.
-// - each_variable(hypothesis, state, free, time, has_started, visit), which gives each number that
+// - each_variable(hypothesis, state, free, initial, time, has_started, visit), which gives each
+// number that
 //   the host keeps for us, with its place.
 #pragma once
 
@@ -53,7 +54,7 @@ public:
     const Shape shape(Hypothesis::solid);
     Point<L> point;
     read(call, shape, {}, point);
-    if (point.has_initial_stress() || !kept.compliance.fits(point))
+    if (needs_start(point) || !kept.compliance.fits(point))
       return false;
     solver.solve(&point, 1, 0, with_tangent);
     if (point.status)
@@ -77,8 +78,14 @@ public:
     if (choice.stress < 0 || choice.stress > 2 || choice.tangent < 0 || choice.tangent > 3)
       return fail(data, "K[1] or K[2] asks for a stress or a tangent that is not known");
     read(call, shape, choice, point);
-    if (!shape.holds_stress() && solver.drops_initial_stress(point, shape.free))
-      return fail(data, initial_stress_refusal);
+    if (needs_start(point))
+      point.start_state();
+    if (is_new && point.has_initial_stress()) {
+      if (!solver.carry_initial_stress(point, initial))
+        return fail(data, initial_stress_refusal);
+      if (L::has_initial_strain)
+        point.add_initial(initial, shape.free);
+    }
     if (wants_sound && !write_speed_of_sound(data))
       return fail(data, reason(solver.spare.status));
     if (asked < -0.5)
@@ -127,7 +134,13 @@ private:
 
   Solver<L> solver;
   Point<L> own;
-  double parameters[L::parameters + 1], clock;
+  /// `initial` is the elastic strain of an initial stress.
+  double parameters[L::parameters + 1], clock, initial[6];
+  bool is_new;
+
+  NEML2AOT_INLINE bool needs_start(const Point<L>& point) const {
+    return is_new && (L::has_initial_state || point.has_initial_stress());
+  }
 
   NEML2AOT_SHARED __attribute__((flatten)) bool
   update_hastily(const MgisCall& call, bool with_tangent, const Compliance<L>& compliance) {
@@ -135,7 +148,7 @@ private:
     Point<L> point;
     read(call, shape, {}, point);
     Solver<L>::solve_hastily(point);
-    if (point.status || point.has_initial_stress() || !compliance.fits(point))
+    if (point.status || needs_start(point) || !compliance.fits(point))
       return false;
     if (with_tangent)
       write_small_tangent(call.data.K, shape,
@@ -155,10 +168,9 @@ private:
     clock = 0;
     if (shape.free)
       clear<6>(point.old_free);
-    L::each_variable(shape.hypothesis, point.old_state, point.old_free, clock, has_started,
+    L::each_variable(shape.hypothesis, point.old_state, point.old_free, initial, clock, has_started,
                      [&](double& x, int at) NEML2AOT_VISITOR { x = start.variables[at]; });
-    if (has_started == 0)
-      point.start_state();
+    is_new = has_started == 0;
     point.set_times(clock, call.data.dt);
     move_times(point.old_state, -point.origin);
     point.old_temperature = L::reads_temperature ? start.externals[0] : 0;
@@ -175,7 +187,7 @@ private:
       point.old_load[c] = is_given ? start.gradients[i] : 0;
       point.change[c] = is_given ? end.gradients[i] - start.gradients[i] : 0;
     }
-    point.set_strain();
+    L::has_initial_strain ? point.add_initial(initial, shape.free) : point.set_strain();
   }
 
   static void read_finite(const MgisData& data, Shape shape, Choice choice, Point<L>& point) {
@@ -217,7 +229,10 @@ private:
     double has_started = 1;
     clock += data.dt;
     move_times(point.state, point.origin);
-    L::each_variable(shape.hypothesis, point.state, point.free, clock, has_started,
+    double free[6];
+    for (int i = 0; i < 6 && shape.free; ++i)
+      free[i] = point.free[i] - (L::has_initial_strain && has(shape.free, i) ? initial[i] : 0);
+    L::each_variable(shape.hypothesis, point.state, free, initial, clock, has_started,
                      [&](double& x, int at) NEML2AOT_VISITOR { data.end.variables[at] = x; });
     move_times(point.state, -point.origin);
     if (L::finite) {

@@ -135,6 +135,14 @@ struct Point {
     }
   }
 
+  /// From the host's strains to the model's, which also have that of an initial stress.
+  NEML2AOT_INLINE void add_initial(const double* strain, Free is_free) {
+    NEML2AOT_EACH
+    for (int i = 0; i < 6; ++i)
+      (has(is_free, i) ? old_free[i] : old_load[i]) += strain[i];
+    set_strain();
+  }
+
   /// Makes the increment an instant in which nothing changes, whose tangent is the elastic one.
   void empty() {
     set_times(origin + old_time, 0);

@@ -79,9 +79,39 @@ public:
     return solve_empty(spare, 0);
   }
 
-  /// Whether the host starts a point with a stress that the model would drop in silence.
-  NEML2AOT_INLINE bool drops_initial_stress(const P& point, Free free) {
-    return point.has_initial_stress() && ignores_old_stress(point, free);
+  /// Makes a new point carry the stress that the host starts it with. That takes an elastic strain,
+  /// which goes to the state if it can, and else to `initial`. Returns false if none will do.
+  NEML2AOT_COLD bool carry_initial_stress(P& point, double* initial) {
+    const double size = largest(point.old_stress, 6);
+    double missed[6], without[6];
+    clear<6>(initial);
+    // The increment itself will report such a failure, unless it may get through at another strain.
+    if (!miss(point, missed))
+      return !L::has_initial_strain || spare.status % 256 == NEML2AOT_INPUT_NOT_FINITE;
+    // A host may hold a stress that is all round-off.
+    const double margin = 1e-3 * size, noise = 1e-12 * largest(spare.tangent, 36);
+    if (largest(missed, 6) <= margin)
+      return true;
+    // A model that adds to stress~1 has it already, even if it then yields.
+    clear<6>(spare.old_stress);
+    copy<6>(spare.stress, without);
+    solve(&spare, 1, 0, true);
+    if (!spare.status && !are_equal<6>(without, spare.stress)) {
+      for (int i = 0; i < 6; ++i)
+        without[i] -= spare.stress[i];
+      if (largest(without, 6) > margin)
+        return true;
+    }
+    if (L::has_initial_strain && balance(point, point.old_load)) {
+      if (largest(point.old_load, 6) > 1e-12)
+        copy<6>(point.old_load, initial);
+      clear<6>(point.old_load);
+      return true;
+    }
+    const int at = std::max(+L::elastic_strain, 0);
+    if (L::elastic_strain >= 0 && !L::finite && balance(point, point.old_state + at))
+      return true;
+    return largest(missed, 6) <= noise;
   }
 
 private:
@@ -106,21 +136,46 @@ private:
       point.status = inside_out;
   }
 
-  /// Whether an empty increment loses the stress, and ends as it would have without it.
-  NEML2AOT_COLD bool ignores_old_stress(const P& point, Free free) {
-    if (!solve_empty(point, free))
-      return false;
-    double found[6];
-    copy<6>(spare.stress, found);
-    // A host may hold a stress that is all round-off.
-    const double margin = 1e-3 * largest(point.old_stress, 6) + 1e-12 * largest(spare.tangent, 36);
-    const auto is_found = [&](const double* stress) {
-      return std::equal(found, found + 6, stress,
-                        [&](double a, double b) { return std::fabs(a - b) <= margin; });
-    };
-    clear<6>(spare.old_stress);
-    solve(&spare, 1, free, true);
-    return !is_found(point.old_stress) && !spare.status && is_found(spare.stress);
+  /// By how much an empty increment misses the old stress.
+  NEML2AOT_COLD bool miss(const P& point, double* missed) {
+    const bool is_solved = solve_empty(point, 0);
+    for (int i = 0; i < 6; ++i)
+      missed[i] = spare.stress[i] - point.old_stress[i];
+    return is_solved &&
+           std::isfinite(missed[0] + missed[1] + missed[2] + missed[3] + missed[4] + missed[5]);
+  }
+
+  /// Moves a `strain` of the point until nothing is missed, or else leaves it. The strain is the
+  /// same at both ends of the increment, so its slope is not the tangent. Differences give it.
+  NEML2AOT_COLD bool balance(P& point, double* strain) {
+    constexpr double change = 1e-9;
+    double first[6], missed[6], moved[6], rows[6][7] = {}, before = HUGE_VAL, length = 1;
+    copy<6>(strain, first);
+    for (int trial = 0; trial < 60 && largest(strain, 6) < 1; ++trial) {
+      if (!miss(point, missed) || largest(missed, 6) >= before) {
+        length /= 2;
+        for (int i = 0; i < 6; ++i)
+          strain[i] += length * rows[i][6];
+        continue;
+      }
+      before = largest(missed, 6);
+      if (before <= 1e-10 * largest(point.old_stress, 6))
+        return true;
+      for (int j = 0; j < 6; ++j) {
+        strain[j] += change;
+        miss(point, moved);
+        strain[j] -= change;
+        for (int i = 0; i < 6; ++i)
+          rows[i][j] = (moved[i] - missed[i]) / change;
+        rows[j][6] = missed[j];
+      }
+      eliminate(rows, 6);
+      length = 1;
+      for (int i = 0; i < 6; ++i)
+        strain[i] -= rows[i][6];
+    }
+    copy<6>(first, strain);
+    return false;
   }
 
   /// Newton's method around the 3D kernel. A kernel for each kind of element would be quicker, but
@@ -207,8 +262,7 @@ private:
 };
 
 constexpr const char* initial_stress_refusal =
-    "the point starts with a stress that the model would ignore, since it computes its stress from "
-    "the total strain. Give it the state that holds this stress, such as a plastic strain, or use "
-    "a model that adds to 'stress~1'.";
+    "the point starts with a stress that the model would ignore: no small elastic strain gives it. "
+    "It may lie beyond the yield surface. At finite strain, give the state that holds this stress.";
 
 } // namespace neml2aot::detail

@@ -12,7 +12,7 @@ class Umat {
 public:
   /// Returns whether it took the call. If not, it has changed nothing.
   NEML2AOT_INLINE bool update_usual(const UmatCall& call, Components element, Kept<L>& kept) {
-    if (call.time[1] == 0)
+    if (call.time[1] == 0 || has_initial_strain(call))
       return false;
     const auto hastily = [&]() NEML2AOT_VISITOR { return update_hastily(call, kept.compliance); };
     if (L::has_shortcut && element.shear == 3 && kept.hope.tries(hastily))
@@ -34,11 +34,19 @@ public:
   NEML2AOT_SHARED void update_any(const UmatCall& call, Components element) {
     Point<L>& point = own;
     read(call, element, point);
-    if (call.time[1] == 0 && solver.drops_initial_stress(point, element.free()))
-      call.stop("%s", initial_stress_refusal);
+    double initial[6] = {};
+    const bool is_stressed = read_initial(call, point, initial);
+    if (is_stressed)
+      point.add_initial(initial, element.free());
     solver.solve(&point, 1, element.free(), true);
     if (point.status)
       return fail(call, element, point);
+    if (is_stressed) {
+      for (int i = 0; i < 6; ++i)
+        point.free[i] -= has(element.free(), i) ? initial[i] : 0;
+      in_state.write(initial, call.statev + initial_at, 1);
+      call.statev[initial_at + 6] = initial_mark;
+    }
     write_any_tangents(call, element, point);
     write(call, element, point, Kept<L>::of_thread().compliance.of(point, solver));
   }
@@ -46,6 +54,36 @@ public:
 private:
   Solver<L> solver;
   Point<L> own;
+
+  /// The elastic strain of an initial stress follows the free strains. A mark after it tells it
+  /// from whatever else a job keeps there.
+  static constexpr int initial_at = L::states + 6;
+  static constexpr double initial_mark = -7654321;
+
+  static NEML2AOT_INLINE bool has_initial_strain(const UmatCall& call) {
+    return L::has_initial_strain && *call.nstatv > initial_at + 6 &&
+           call.statev[initial_at + 6] == initial_mark;
+  }
+
+  /// Returns whether the point has such a strain.
+  NEML2AOT_COLD bool read_initial(const UmatCall& call, Point<L>& point, double* initial) {
+    if (has_initial_strain(call)) {
+      in_state.read(call.statev + initial_at, 1, initial);
+      if (!are_equal<9>(call.drot, identity))
+        Rotation(call.drot).turn(Kind::SR2, initial);
+      return true;
+    }
+    if (call.time[1] != 0 || !point.has_initial_stress())
+      return false;
+    if (!solver.carry_initial_stress(point, initial))
+      call.stop("%s", initial_stress_refusal);
+    if (are_equal<6>(initial, zeros))
+      return false;
+    if (*call.nstatv <= initial_at + 6)
+      call.stop("NSTATV = %d, but an initial stress needs *DEPVAR %d", *call.nstatv,
+                initial_at + 7);
+    return true;
+  }
 
   static NEML2AOT_SHARED __attribute__((flatten)) bool
   update_hastily(const UmatCall& call, const Compliance<L>& compliance) {
@@ -95,6 +133,8 @@ private:
       element.read(call.stran, 1, point.old_load, 2);
       element.read(call.dstran, 1, point.change, 2);
       point.set_strain();
+      if (L::has_own_start && point.is_undeformed())
+        point.start_state();
       if (L::has_directions && !are_equal<9>(call.drot, identity)) {
         // A copy, so that the point can stay in registers.
         double state[L::states + 1];

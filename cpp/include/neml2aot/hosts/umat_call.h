@@ -38,11 +38,10 @@ struct UmatCall {
 
   /// A step that is too long fails at many points, and at each many times. One line says it.
   __attribute__((cold)) void report_failure(const char* why) const {
-    static std::atomic<long long> last_increment{-1}, last_element{-1};
+    static std::atomic<long long> last_increment{-1};
     const long long increment = *kstep * 0x100000000LL + *kinc;
-    if (last_element == *noel || last_increment.exchange(increment) == increment)
+    if (last_increment.exchange(increment) == increment)
       return;
-    last_element = *noel;
     std::fprintf(stderr,
                  "neml2aot UMAT, element %d, point %d, step %d, increment %d: %s. "
                  "PNEWDT asks for a shorter increment.\n",

@@ -93,8 +93,14 @@ private:
 
   NEML2AOT_COLD void start(const VumatCall& call, Free free, Point<L>& point) {
     point.start_state();
-    if (solver.drops_initial_stress(point, free))
+    if (!point.has_initial_stress())
+      return;
+    // The strain of an initial stress becomes a part of the total one, which the state keeps.
+    double initial[6];
+    if (!solver.carry_initial_stress(point, initial))
       call.stop("%s", initial_stress_refusal);
+    if (L::has_initial_strain)
+      point.add_initial(initial, free);
   }
 
   NEML2AOT_INLINE void write(const VumatCall& call, Components element, Free free, int k,
@@ -170,6 +176,8 @@ inline void check_precision(const VumatCall& call) {
 template <class L>
 int update(const VumatCall& call) {
   check_precision(call);
+  if (*call.dt < 0)
+    call.stop("the time increment %g is negative", double(*call.dt));
   const Components element{*call.ndir, *call.nshr, true};
   check_counts<L>(call, element, *call.nstatev, L::states + 6);
   const bool is_sheet = MaterialName(call.cmname).is_plane_stress();

@@ -1,0 +1,60 @@
+"""The strain from which a test is measured: that at which its start is in equilibrium."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+from torch import Tensor
+
+from neml2aot.drivers.mixed_control import balanced_strain
+from neml2aot.errors import ConvergenceError
+from neml2aot.program.roles import INCREMENT, Roles
+
+
+def at_rest(
+    roles: Roles, inputs: Iterable[str], first: Mapping[str, Tensor], instant: Tensor
+) -> dict[str, Tensor]:
+    """The inputs of a step of an `instant`, in which all else keeps its `first` value. Those that
+    have none are left out."""
+    values = {name: first[roles.present(name)] for name in inputs if roles.present(name) in first}
+    values |= {name: 0 * x for name, x in values.items() if roles.loads.get(name) == INCREMENT}
+    if (time := roles.get("time")) in values:
+        start = values[time]
+        values[time] = torch.maximum(start + instant, start.nextafter(start + math.inf).detach())
+    return values
+
+
+def starting_strain(
+    respond: Callable[[Tensor], Tensor], stress: Tensor, is_loaded: bool
+) -> tuple[Tensor, Tensor] | None:
+    """The strain at which a material at rest has this `stress`, and its stiffness there. None if
+    no strain is needed, or none has an effect, as in a law of rates.
+
+    `respond` takes the strain for its history too, so its slope is no tangent that a model has.
+    Differences give it. `is_loaded` tells whether the model has a start or further loads.
+    """
+    zero = stress.new_zeros(6)
+    change = math.sqrt(torch.finfo(stress.dtype).eps) / 4
+
+    @torch.no_grad()
+    def linearise(strain: Tensor) -> tuple[Tensor, Tensor]:
+        found = respond(strain)
+        columns = [(respond(strain + x) - found) / change for x in change * torch.eye(6).to(zero)]
+        return found, torch.stack(columns, -1)
+
+    try:
+        with torch.no_grad():
+            if not is_loaded and not (respond(zero) - stress).nan_to_num().any():
+                return None
+        stiffness = linearise(zero)[1]
+        if torch.linalg.inv_ex(stiffness).info.any():
+            return None
+        strain = balanced_strain(respond, linearise, zero, zero, stress, range(6))
+        return strain, linearise(strain.detach())[1] if strain.any() else stiffness
+    except ConvergenceError as error:
+        if not is_loaded:  # Zero strain may be a singular point, which no step will visit.
+            return None
+        error.args = (f"the start is in no equilibrium: {error}",)
+        raise
