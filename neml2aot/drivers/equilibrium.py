@@ -10,16 +10,18 @@ from torch import Tensor
 
 from neml2aot.drivers.mixed_control import balanced_strain
 from neml2aot.errors import ConvergenceError
-from neml2aot.program.roles import INCREMENT, Roles
+from neml2aot.program.roles import INCREMENT, RATE, Roles
 
 
 def at_rest(
     roles: Roles, inputs: Iterable[str], first: Mapping[str, Tensor], instant: Tensor
 ) -> dict[str, Tensor]:
-    """The inputs of a step of an `instant`, in which all else keeps its `first` value. Those that
-    have none are left out."""
+    """The inputs of a step of an `instant`, in which nothing moves from its `first` value. Those
+    that have none are left out."""
     values = {name: first[roles.present(name)] for name in inputs if roles.present(name) in first}
-    values |= {name: 0 * x for name, x in values.items() if roles.loads.get(name) == INCREMENT}
+    values |= {
+        name: 0 * x for name, x in values.items() if roles.loads.get(name) in (RATE, INCREMENT)
+    }
     if (time := roles.get("time")) in values:
         start = values[time]
         values[time] = torch.maximum(start + instant, start.nextafter(start + math.inf).detach())

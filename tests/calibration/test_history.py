@@ -1,14 +1,16 @@
 """The runtime's loop: batches, mixed control by step, cut steps, and derivatives through them."""
 
 import math
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 import torch
-from support import assert_matches
+from support import ROOT, assert_matches
 
+import neml2aot
 from neml2aot import ConvergenceError, InputError, aoti
 
 TIMES = torch.linspace(0, 12, 13, dtype=torch.float64)
@@ -256,3 +258,21 @@ def test_a_tolerance_holds_on_random_loads_against_many_short_steps(model, contr
     expected = run(dense(times), dense(load))[::parts]
     missed = (run(times, load, tolerance=2e-3) - expected).abs().amax(0)
     assert (missed < 2.4e-3 * expected.abs().amax(0)).all()
+
+
+def test_a_c_program_with_the_struct_of_an_earlier_header_still_runs(steel, model, tmp_path):
+    source, prefix = (ROOT / "examples/calibration/pull.c").read_text(), neml2aot.cmake_prefix_path
+    older = re.sub(
+        r"(struct_size = )sizeof ?\(?(neml2aot_)?history\)?",
+        r"\1offsetof(neml2aot_history, parts)",
+        source,
+    )
+    assert older != source
+    model.save_parameters(tmp_path / "values")
+    printed = []
+    for text in (source, older):
+        (tmp_path / "pull.c").write_text(text)
+        flags = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lneml2aot"
+        subprocess.run(["cc", "pull.c", "-o", "pull", *flags], cwd=tmp_path, check=True)
+        printed.append(subprocess.check_output(["./pull", steel, "values"], cwd=tmp_path))
+    assert printed[0] == printed[1] and b"stress" in printed[0]
