@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neml2aot.artifact import Artifact
-from neml2aot.artifact.publishing import write_atomically
 from neml2aot.backends import toolchain
 from neml2aot.backends.files import BuildFile, digest
+from neml2aot.files import write_atomically
 
 _HASH_SIZE = hashlib.sha256().digest_size
 
@@ -31,7 +31,8 @@ def cache_folder() -> Path:
 def own_source() -> str:
     """A hash of our code, so that no change to it can leave a stale file. Machines that share a
     cache may also differ in their C library."""
-    files = [*toolchain.INCLUDE.rglob("*.h"), *Path(__file__).parents[1].rglob("*.py")]
+    files = [path for path in toolchain.INCLUDE.rglob("*") if path.is_file()]
+    files += Path(__file__).parents[1].rglob("*.py")
     return digest(platform.libc_ver(), *(file.read_bytes() for file in sorted(files)))
 
 

@@ -12,19 +12,22 @@ from typing import Any
 
 import torch
 
+from neml2aot.aoti.meaning import stored_roles, stored_start
 from neml2aot.artifact import Artifact, Json
 from neml2aot.artifact.stub import _render
 from neml2aot.cli.common import add_input_arguments, command, open_input
 from neml2aot.cli.graph import artifact_graph, source_graph, write_graph
-from neml2aot.drivers.results import destination
 from neml2aot.errors import Error, InputError
 from neml2aot.export.load import only_model
 from neml2aot.export.partition import Slots, flatten, split_at_solves
 from neml2aot.export.promote import wrap
 from neml2aot.factory import Factory
+from neml2aot.files import Output
 from neml2aot.inputs.document import Block
 from neml2aot.models import Leaf, Model
+from neml2aot.models.meaning import roles_of, start_of
 from neml2aot.models.parameters import parameter_paths, parameter_spellings
+from neml2aot.program.roles import Roles
 
 _SHOWN = 6  # numbers of a parameter: enough for an SR2
 
@@ -93,7 +96,7 @@ def _inspect(args: argparse.Namespace) -> Json:
         if "artifact_path" not in block.fields:
             model = factory.get_model(block.name)
             if args.graph:
-                write_graph(source_graph(model), destination(args.graph, factory))
+                write_graph(source_graph(model), Output.at(args.graph, "graph", factory.inputs))
             return _describe_source(model)
         folder = factory.resolve_path(block.fields["artifact_path"].text.strip())
     elif args.overrides:
@@ -102,7 +105,7 @@ def _inspect(args: argparse.Namespace) -> Json:
     if factory is None and args.model not in (None, metadata["model"]):
         raise InputError(f"{folder} holds the model {metadata['model']!r}, not {args.model!r}")
     if args.graph:
-        write_graph(artifact_graph(metadata), destination(args.graph, factory))
+        write_graph(artifact_graph(metadata), Output.at(args.graph, "graph"))
     return _describe_artifact(metadata)
 
 
@@ -113,6 +116,11 @@ def _variable(name: str, kind: str, sub_batch: Sequence[int] | None) -> Json:
 
 def _tensor(name: str, x: torch.Tensor) -> Json:
     return {"name": name, "dtype": str(x.dtype), "device": str(x.device), "shape": list(x.shape)}
+
+
+def _meaning(roles: Roles, start: Mapping[str, Any]) -> Json:
+    initial = {name: x.data.flatten().tolist() for name, x in start.items()}
+    return {"roles": roles.variables, "loads": roles.loads, "initial": initial}
 
 
 def _describe_source(model: Model) -> Json:
@@ -132,6 +140,7 @@ def _describe_source(model: Model) -> Json:
         "model": model.block.name,
         "inputs": [_variable(n, x.__name__, declared(n)) for n, x in model.input_spec.items()],
         "outputs": [_variable(n, x.__name__, declared(n)) for n, x in model.output_spec.items()],
+        **_meaning(roles_of(model), start_of(model)),
         "parameters": [
             _tensor(name, x) | {"value": x.tolist(), "promote_as": flags.get(id(x))}
             for name, x in parameters
@@ -159,6 +168,7 @@ def _describe_artifact(metadata: Json) -> Json:
         shape = port["batch_shape"] + port["sub_batch_shape"] + port["base_shape"]
         x = torch.tensor(port["values"], dtype=dtype).reshape(shape)
         report["parameters"].append(_tensor(port["name"], x) | {"value": x.tolist()})
+    report |= _meaning(stored_roles(metadata), stored_start(metadata))
     keys = ("segments", "builds", "derivatives", "parameter_derivatives", "pinned_batch")
     return report | {"buffers": []} | {key: metadata[key] for key in keys}
 
@@ -187,6 +197,10 @@ def _lines(report: Json) -> Iterator[str]:
             for x in report[side]
         ]
         yield from _section(side.title(), rows)
+    yield from _section("Roles", list(report["roles"].items()))
+    yield from _section("Loads", list(report["loads"].items()))
+    rows = [(name, _value({"value": x, "shape": []})) for name, x in report["initial"].items()]
+    yield from _section("Initial state", rows)
     rows = [(x.get("promote_as") or x["name"], _value(x)) for x in report["parameters"]]
     yield from _section("Parameters", rows)
     yield from _section("Buffers", [(x["name"], f"shape {x['shape']}") for x in report["buffers"]])

@@ -39,7 +39,7 @@ def _of_cells(g: Graph, slopes: Slopes, tangents: dict[int, int]) -> dict[int, i
 
 
 def _columns(g: Graph, rows: Sequence[int], seeds: Sequence[dict[int, int]]) -> list[list[int]]:
-    """The rows' tangents in each direction: forwards, or from their gradients if that is cheaper."""
+    """The rows' tangents in each direction: forwards, or from gradients where cheaper."""
     forwards = [push_forward(g, rows, x) for x in seeds]
     if len(rows) > len(seeds):
         return forwards

@@ -192,7 +192,7 @@ class Roles:
             sizes = [ONE] if unknown.is_logarithm else sizes
             size = self._sum(sizes, own)
             first = g("select", g("lt", ZERO, first), first, size)
-            # A site holds the round-off of the others, and a root of zero that of the first iterate.
+            # A site holds the others' round-off, and a root of zero the first iterate's.
             floor = g("mul", self._control("epsilon"), g("add", first, size))
             for length, step in zip(sizes, steps, strict=True):
                 ratio = g("div", step, g.total([length, floor, self._control("tiny"), step]))
