@@ -43,7 +43,7 @@ def test_a_step_that_the_material_cannot_take_is_cut(example, tmp_path):
     stretch = example("plate").stretch
     fine = stretch(viscoplastic, rings=4, steps=10)[1]
     whole = stretch(viscoplastic, rings=4, steps=1)[0]
-    viscoplastic.set_solver_config(miters=4)
+    viscoplastic.set_solver_config(miters=2)
     analysis, loads = stretch(viscoplastic, rings=4, steps=1)
     assert analysis.cuts > whole.cuts and analysis.time == 10
     assert loads[-1] == pytest.approx(fine[-1], rel=0.01)

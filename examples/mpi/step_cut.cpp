@@ -42,7 +42,7 @@ bool update(const neml2aot::Model& model, State& state, int count) {
 
 void run(const char* artifact, int rank, int ranks) {
   neml2aot::Model model(artifact);
-  model.set_solver_option("miters", 3); // so few that the fastest points fail a long step
+  model.set_solver_option("miters", 2); // so few that the fastest points fail a long step
   const int first = points * rank / ranks, count = points * (rank + 1) / ranks - first;
 
   State state;

@@ -28,7 +28,7 @@ def model(steel):
 def frail(tutorial, tmp_path_factory):
     """With no return map and few iterations, it fails long steps."""
     model = tutorial["compiled"](tmp_path_factory.mktemp("frail"), opt_level=0)
-    model.compiled.set_solver_config(miters=8)
+    model.compiled.set_solver_config(miters=4)
     return model
 
 
