@@ -17,9 +17,6 @@ from neml2aot.kernel import passes as roster
 from neml2aot.kernel.ir import Kernel
 from neml2aot.kernel.verify import verify
 
-# Saved flows may name these, which are no longer passes. It is -O3 that asks for autotuning.
-_RETIRED = {"autotune"}
-
 
 class RollbackWarning(UserWarning):
     """An optional pass failed and was undone. The kernel is right, but may be slower."""
@@ -65,22 +62,18 @@ def read_flow(text: str) -> list[PassSpec]:
 
 
 def _specs(entries: Any) -> Iterator[PassSpec]:
-    """Saved flows may also have a `group`, which stands for its passes, and a `target`."""
     passes, keys = [x.name for x in pkgutil.iter_modules(roster.__path__)], asdict(PassSpec(""))
     if not isinstance(entries, list) or not all(isinstance(x, dict) for x in entries):
         raise InputError("it must be a list of passes, as --dump-flow prints")
     for entry in entries:
-        if unknown := sorted(entry.keys() - {*keys, "group", "target"}):
+        if unknown := sorted(entry.keys() - keys.keys()):
             raise InputError(f"a pass has no key {unknown[0]!r}. {suggest(unknown[0], keys)}")
         name = str(entry.get("name", ""))
-        if entry.get("group"):
-            yield from _specs(entry["group"])
-        elif name in passes:
-            spec = PassSpec(name, entry.get("options", {}), entry.get("required", False))
-            inspect.signature(_pass(name)).bind(None, **spec.options)
-            yield spec
-        elif name not in _RETIRED:
+        if name not in passes:
             raise InputError(f"there is no pass {name!r}. {suggest(name, passes)}")
+        spec = PassSpec(name, entry.get("options", {}), entry.get("required", False))
+        inspect.signature(_pass(name)).bind(None, **spec.options)
+        yield spec
 
 
 def _pass(name: str) -> Callable[..., Kernel]:

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from neml2aot.schema import Component, Dependency, Option, register
 
+# NEML2's files set these.
+_IGNORED = "Accepted, with no effect."
+
 
 class Solver(Component):
     SECTION = "Solvers"
@@ -94,20 +97,20 @@ class BiCGStab(KrylovSolver):
 
 @register
 class Newton(Solver):
-    """Newton's method with full steps, and a line search for a point in trouble. Each point stops
-    once the step of every unknown is small, and the residual meets `abs_tol` or `rel_tol`."""
+    """Newton's method with full steps, and continuation for a point that they do not settle. Each
+    point stops once the step of every unknown is small."""
 
     linear_solver = Dependency(
         "Solvers", doc="Dense LU if left out.", default="", accepts=LinearSolver
     )
-    abs_tol = Option(float, doc="A residual norm that is small enough.", default=1e-10, minimum=0)
-    rel_tol = Option(
-        float,
-        doc="A part of the first residual norm that is small enough.",
-        default=1e-8,
+    abs_tol = Option(float, doc=_IGNORED, default=1e-10, minimum=0)
+    rel_tol = Option(float, doc=_IGNORED, default=1e-8, minimum=0)
+    max_its = Option(
+        int,
+        doc="The most full steps. Above 8, continuation may follow, for its square in all.",
+        default=25,
         minimum=0,
     )
-    max_its = Option(int, doc="The most steps before a point fails.", default=25, minimum=0)
     substep_del_tol = Option(
         float,
         doc="A step is small below a thousandth of this part of its unknown.",
@@ -127,24 +130,12 @@ class Newton(Solver):
 
 @register
 class NewtonWithLineSearch(Newton):
-    """Newton's method, with a line search on scaled residuals from the first step."""
+    """The same solver as `Newton`."""
 
     linesearch_type = Option(
-        str,
-        doc="Accepted, with no effect.",
-        default="BACKTRACKING",
-        choices=("BACKTRACKING", "STRONG_WOLFE"),
+        str, doc=_IGNORED, default="BACKTRACKING", choices=("BACKTRACKING", "STRONG_WOLFE")
     )
-    max_linesearch_iterations = Option(
-        int, doc="One more than the number of lengths to try.", default=10, minimum=1
-    )
-    linesearch_cutback = Option(
-        float, doc="What each trial divides the length by.", default=2.0, minimum=1
-    )
-    linesearch_stopping_criteria = Option(
-        float,
-        doc="The part by which a full step must lower the squared residual.",
-        default=1e-3,
-        minimum=0,
-    )
-    check_negative_criterion = Option(bool, doc="Accepted, with no effect.", default=False)
+    max_linesearch_iterations = Option(int, doc=_IGNORED, default=10, minimum=1)
+    linesearch_cutback = Option(float, doc=_IGNORED, default=2.0, minimum=1)
+    linesearch_stopping_criteria = Option(float, doc=_IGNORED, default=1e-3, minimum=0)
+    check_negative_criterion = Option(bool, doc=_IGNORED, default=False)

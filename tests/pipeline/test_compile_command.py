@@ -98,7 +98,7 @@ def test_bad_input_is_refused_before_tracing(words, said, tmp_path, monkeypatch,
         ('[{"nmae": "simplify"}]', "'name'"),
         ('[{"name": "simplfy"}]', "'simplify'"),
         ('[{"name": "simplify", "options": {"speed": 1}}]', "speed"),
-        ('[{"name": "again", "group": 3}]', "list of passes"),
+        ("[3]", "list of passes"),
         ('[{"name": "simplify"}]', "'drop_stops' is required"),
     ],
 )
@@ -111,10 +111,7 @@ def test_a_bad_flow(text, said, tmp_path, capsys):
 def test_a_dumped_flow_gives_the_same_kernel(earlier, tmp_path, capsys):
     capsys.readouterr()
     assert run(ELASTICITY, "--dump-flow") == 0
-    # A flow that an earlier release dumped at -O3 ends so.
-    tuner = {"name": "autotune", "options": {"plans": [{"orders": []}]}, "target": "cpu"}
-    saved = json.dumps([*json.loads(capsys.readouterr().out), tuner])
-    (tmp_path / "flow.json").write_text(saved, encoding="utf-8-sig")
+    (tmp_path / "flow.json").write_text(capsys.readouterr().out, encoding="utf-8-sig")
     assert kernel(tmp_path / "again", "--flow", tmp_path / "flow.json") == 0
     assert contents(tmp_path / "again") == earlier[1]
 
