@@ -30,10 +30,10 @@ find_path(EIGEN_INCLUDE unsupported/Eigen/CXX11/ThreadPool HINTS ${cmeel_folder}
           PATH_SUFFIXES eigen3 REQUIRED NO_CACHE)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS cpp/src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/src/*.cpp)
 add_library(runtime OBJECT ${sources})
 set_target_properties(runtime PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(runtime PRIVATE cpp/include)
+target_include_directories(runtime PRIVATE cpp/include cpp/src)
 target_include_directories(runtime SYSTEM PRIVATE ${NMHIT_INCLUDE} ${JSON_INCLUDE} ${EIGEN_INCLUDE})
 
 function(add_runtime_library name exports)
@@ -45,7 +45,7 @@ function(add_runtime_library name exports)
   target_link_options(${name} PRIVATE LINKER:--defsym=_ZSt21ios_base_library_initv=0)
 endfunction()
 
-add_runtime_library(neml2aot cpp/src/exports.map)
+add_runtime_library(neml2aot cpp/src/api/exports.map)
 target_include_directories(neml2aot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>
                                            $<INSTALL_INTERFACE:include>)
 target_compile_features(neml2aot INTERFACE cxx_std_17)

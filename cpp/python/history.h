@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "neml2aot/detail/frontend.h"
+#include "neml2aot/detail/tensors/frontend.h"
 #include "neml2aot/history.h"
 
 namespace neml2aot {

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 #include "history.h"
-#include "neml2aot/detail/cpu.h"
-#include "neml2aot/detail/frontend.h"
+#include "neml2aot/detail/abi/cpu.h"
+#include "neml2aot/detail/tensors/frontend.h"
 #include "plain.h"
 #include "slices.h"
 

@@ -5,7 +5,7 @@
 #include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 
-#include "neml2aot/detail/frontend.h"
+#include "neml2aot/detail/tensors/frontend.h"
 #include "slices.h"
 
 namespace neml2aot {

@@ -7,13 +7,13 @@
 #include <cmath>
 #include <set>
 
+#include "artifact/files.h"
+#include "artifact/parameters.h"
+#include "artifact/stub.h"
+#include "engines/nrt.h"
 #include "errors.h"
-#include "files.h"
-#include "neml2aot/detail/cpu.h"
-#include "neml2aot/detail/frontend.h"
-#include "nrt.h"
-#include "parameters.h"
-#include "stub.h"
+#include "neml2aot/detail/abi/cpu.h"
+#include "neml2aot/detail/tensors/frontend.h"
 
 using namespace neml2aot;
 using namespace neml2aot::core;

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "engine.h"
+#include "engines/engine.h"
 
 struct neml2aot_model {
   /// Loads one folder; `load` also finds it from a stub and rides out a recompile.

@@ -2,11 +2,11 @@
 #include <cstdio>
 #include <random>
 
+#include "artifact/files.h"
+#include "artifact/metadata.h"
+#include "artifact/parameters.h"
+#include "artifact/stub.h"
 #include "errors.h"
-#include "files.h"
-#include "metadata.h"
-#include "parameters.h"
-#include "stub.h"
 
 using namespace neml2aot::core;
 

@@ -130,7 +130,7 @@ def _march(
     linearise: Linearise, x: Tensor, target: Tensor, mask: Tensor, stuck: Tensor
 ) -> Tensor | None:
     """Takes the points that are `stuck` across a plateau, to where Newton's method has a slope.
-    cpp/src/history_balance.cpp has the method. None if one of them finds no end."""
+    cpp/src/history/balance.cpp has the method. None if one of them finds no end."""
     eye, pairs = torch.eye(6).to(x), mask[..., None] & mask[..., None, :]
     stress, tangent = linearise(x)
     residual = (stress - target) * mask

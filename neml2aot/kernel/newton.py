@@ -1,4 +1,4 @@
-"""The roles of a Solve: what detail/newton.h and continuation.h ask of a system, as statements."""
+"""The roles of a Solve: what the templates in detail/solver ask of a system, as statements."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "neml2aot/detail/torch.h"
+#include "neml2aot/detail/tensors/torch.h"
 
 namespace neml2aot::aoti {
 

@@ -5,7 +5,7 @@
 
 #include <c10/core/Device.h>
 
-#include "neml2aot/detail/frontend.h"
+#include "neml2aot/detail/tensors/frontend.h"
 
 namespace neml2aot::aoti {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "neml2aot/detail/job.h"
+#include "neml2aot/detail/abi/job.h"
 
 namespace neml2aot::detail {
 

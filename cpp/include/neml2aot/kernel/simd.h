@@ -10,7 +10,7 @@
 #include <immintrin.h>
 #endif
 
-#include "neml2aot/detail/job.h"
+#include "neml2aot/detail/abi/job.h"
 
 #define NEML2AOT_PACKS
 

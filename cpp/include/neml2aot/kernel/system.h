@@ -4,8 +4,8 @@
 
 #include <cfloat>
 
-#include "neml2aot/detail/continuation.h"
-#include "neml2aot/detail/substeps.h"
+#include "neml2aot/detail/solver/continuation.h"
+#include "neml2aot/detail/solver/substeps.h"
 #include "neml2aot/kernel/dense.h"
 #include "neml2aot/kernel/powers.h"
 

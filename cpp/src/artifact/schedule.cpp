@@ -1,7 +1,7 @@
-#include "schedule.h"
+#include "artifact/schedule.h"
 
-#include "json.h"
-#include "metadata.h"
+#include "artifact/json.h"
+#include "artifact/metadata.h"
 
 namespace neml2aot::core {
 namespace {

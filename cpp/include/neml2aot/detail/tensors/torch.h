@@ -13,7 +13,7 @@
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
-#include "neml2aot/detail/frontend.h"
+#include "neml2aot/detail/tensors/frontend.h"
 
 namespace neml2aot::detail {
 

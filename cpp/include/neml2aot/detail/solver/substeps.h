@@ -1,7 +1,7 @@
 // Splits a time step that has failed, for every compiled engine.
 #pragma once
 
-#include "neml2aot/detail/job.h"
+#include "neml2aot/detail/abi/job.h"
 
 namespace neml2aot::detail {
 

@@ -1,4 +1,4 @@
-#include "stub.h"
+#include "artifact/stub.h"
 
 #include <algorithm>
 #include <mutex>

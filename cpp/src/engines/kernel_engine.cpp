@@ -1,8 +1,8 @@
 #include <charconv>
 
-#include "engine.h"
+#include "artifact/files.h"
+#include "engines/engine.h"
 #include "errors.h"
-#include "files.h"
 
 namespace neml2aot::core {
 namespace {

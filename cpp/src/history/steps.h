@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "history_balance.h"
+#include "history/balance.h"
 
 namespace neml2aot::core::history {
 

@@ -1,4 +1,4 @@
-#include "parameters.h"
+#include "artifact/parameters.h"
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 // The careful path, for the points that plain Newton hands on. docs/solver.md explains it.
 #pragma once
 
-#include "neml2aot/detail/newton.h"
+#include "neml2aot/detail/solver/newton.h"
 
 namespace neml2aot::detail {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "errors.h"
-#include "history_steps.h"
+#include "history/steps.h"
 
 namespace neml2aot::core::history {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "schedule.h"
+#include "artifact/schedule.h"
 
-#include "neml2aot/detail/job.h"
+#include "neml2aot/detail/abi/job.h"
 
 namespace neml2aot::core {
 

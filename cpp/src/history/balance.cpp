@@ -1,4 +1,4 @@
-#include "history_balance.h"
+#include "history/balance.h"
 
 #include <cmath>
 #include <cstdio>

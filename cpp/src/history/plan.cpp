@@ -1,9 +1,9 @@
-#include "history_plan.h"
+#include "history/plan.h"
 
 #include <cmath>
 #include <set>
 
-#include "guard.h"
+#include "api/guard.h"
 
 namespace neml2aot::core::history {
 namespace {

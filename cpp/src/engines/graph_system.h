@@ -1,11 +1,11 @@
 // An implicit segment as compiled graphs, in the form that the solver drives.
 #pragma once
 
+#include "engines/iterate.h"
+#include "engines/krylov.h"
 #include "errors.h"
-#include "iterate.h"
-#include "krylov.h"
 
-#include "neml2aot/detail/continuation.h"
+#include "neml2aot/detail/solver/continuation.h"
 
 namespace neml2aot::core {
 

@@ -1,7 +1,7 @@
 // Mixed control: finds the strain components at which the stress is prescribed instead.
 #pragma once
 
-#include "history_plan.h"
+#include "history/plan.h"
 
 namespace neml2aot::core::history {
 

@@ -1,4 +1,4 @@
-#include "nrt.h"
+#include "engines/nrt.h"
 
 #include <dlfcn.h>
 

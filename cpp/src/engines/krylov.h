@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "metadata.h"
-#include "table.h"
+#include "artifact/metadata.h"
+#include "engines/table.h"
 
 namespace neml2aot::core {
 

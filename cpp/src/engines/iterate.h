@@ -3,8 +3,8 @@
 
 #include <limits>
 
-#include "schedule.h"
-#include "table.h"
+#include "artifact/schedule.h"
+#include "engines/table.h"
 
 namespace neml2aot::core {
 

@@ -1,4 +1,4 @@
-#include "guard.h"
+#include "api/guard.h"
 #include "model.h"
 
 using namespace neml2aot;

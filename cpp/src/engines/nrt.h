@@ -1,7 +1,7 @@
 // Runs NEFF files on a NeuronCore. libnrt is opened only when one is loaded.
 #pragma once
 
-#include "engine.h"
+#include "engines/engine.h"
 
 namespace neml2aot::core {
 

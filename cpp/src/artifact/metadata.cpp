@@ -1,13 +1,13 @@
-#include "metadata.h"
+#include "artifact/metadata.h"
 
 #include <cfloat>
 #include <cmath>
 #include <filesystem>
 #include <set>
 
+#include "artifact/files.h"
+#include "artifact/json.h"
 #include "errors.h"
-#include "files.h"
-#include "json.h"
 
 namespace neml2aot::core {
 namespace {

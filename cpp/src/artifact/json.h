@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "metadata.h"
+#include "artifact/metadata.h"
 
 namespace neml2aot::core {
 

@@ -1,8 +1,8 @@
 #include <cstddef>
 #include <cstring>
 
-#include "guard.h"
-#include "history_steps.h"
+#include "api/guard.h"
+#include "history/steps.h"
 
 using namespace neml2aot::core;
 

@@ -1,4 +1,4 @@
-#include "files.h"
+#include "artifact/files.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>

@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "neml2aot/detail/job.h"
+#include "neml2aot/detail/abi/job.h"
 
 namespace neml2aot::detail {
 

@@ -1,4 +1,4 @@
-#include "history_steps.h"
+#include "history/steps.h"
 
 #include <cmath>
 #include <ctime>

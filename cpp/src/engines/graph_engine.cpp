@@ -1,10 +1,10 @@
 // Runs the schedule of compiled graphs, a cache-sized chunk of points at a time.
 #include <utility>
 
-#include "engine.h"
-#include "graph_system.h"
+#include "engines/engine.h"
+#include "engines/graph_system.h"
 
-#include "neml2aot/detail/substeps.h"
+#include "neml2aot/detail/solver/substeps.h"
 
 namespace neml2aot::core {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "metadata.h"
+#include "artifact/metadata.h"
 
 namespace neml2aot::core {
 
