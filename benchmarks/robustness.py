@@ -111,11 +111,11 @@ def count_outcomes(path, inputs, outputs, succeeded):
     return len(succeeded) - count, int((~(errors <= ROOT) | wrong_side).sum()), float(errors.max())
 
 
-def run_kernel(path, inputs, level=0):
+def run_compiled(path, inputs, emit="kernel", opt_level=2):
     import neml2aot
 
-    lines, folder = [f"Models/update/max_substepping_level={level}"], path.with_suffix("")
-    neml2aot.export_model_for_aoti(path, "update", folder, emit="kernel", additional_args=lines)
+    folder = path.with_suffix("")
+    neml2aot.export_model_for_aoti(path, "update", folder, emit=emit, opt_level=opt_level)
     model = neml2aot.aoti.Model(folder)
     try:
         outputs = model.forward({name: inputs[name] for name in model.input_names})
@@ -161,15 +161,11 @@ def sweep(label, path, inputs, args):
             f"{label:24}{solver:10}{len(inputs['t']):8}{failed:8}{wrong:10}{worst:16.1e}",
             flush=True,
         )
-        return failed
 
-    if report("kernel", inputs, run_kernel(path, inputs)):
-        # The residual of a whole step says nothing about the end of a chain of substeps.
-        failed = int((~run_kernel(path, inputs, level=8)[1]).sum())
-        print(f"{label:24}{'substeps':10}{args.points:8}{failed:8}", flush=True)
+    report(args.emit, inputs, run_compiled(path, inputs, args.emit, args.level))
     if args.peer:
         few = {name: x[: args.peer_points].clone() for name, x in inputs.items()}
-        report("kernel", few, run_kernel(path, few))
+        report(args.emit, few, run_compiled(path, few, args.emit, args.level))
         report("NEML2", few, run_peer(args.peer, path, few))
 
 
@@ -177,6 +173,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("materials", nargs="*", default=list(MATERIALS), help=", ".join(MATERIALS))
     parser.add_argument("--points", type=int, default=10_000)
+    parser.add_argument("--emit", choices=["kernel", "pt2"], default="kernel")
+    parser.add_argument("-O", dest="level", type=int, default=2)
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has NEML2")
     parser.add_argument("--peer-points", type=int, default=200, help="the first so many")
     parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
