@@ -214,7 +214,7 @@ void test_failed_points(Model& model) {
   for (int p = 0; p < 13; ++p)
     EXPECT(p == 5 || (step.status[p] == 0 && step.point(p) == good.point(p)));
 
-  model.set_solver_option("miters", 0);
+  model.set_solver_option("miters", 1);
   FAILS(POINTS_FAILED, step.evaluate(), "did not converge");
   EXPECT(step.status[0] == 0 && step.status[12] % 256 == NEML2AOT_TOO_MANY_ITERATIONS);
   model.set_solver_option("miters", 25);

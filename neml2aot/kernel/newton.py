@@ -106,9 +106,11 @@ class Roles:
         step = jacobian.step(space.loads(self.r), self.controls["answer"])
         self.bodies |= {"step": step.fixed, "pivot": step.pivoted}
         u, du, r = (space.loads(cells) for cells in (self.u, step.cells, self.r))
-        self._size(u, du)
+        restarts = self._size(u, du)
         moved = [g("add", x, d) for x, d in zip(u, du, strict=True)]
         self.add("finish", space.blend(self.mask, moved, self.root))
+        for i, is_lost in restarts.items():
+            moved[i] = g("select", is_lost, ZERO, moved[i])
         # The slope of a shut bracket says nothing of the flow, so a step ends just as it opens.
         for i in (x.rows[0] for x in self.unknowns if x.is_overstress):
             opens = g("and", g("lt", u[i], ZERO), g("lt", ZERO, moved[i]))
@@ -184,8 +186,10 @@ class Roles:
         branches = [g("select", flips[x.row], g("sub", ONE, old), old) for x, old in pairs]
         self.add("switch", (self.branches, branches), self._count(flips))
 
-    def _size(self, u: list[int], du: list[int]) -> None:
+    def _size(self, u: list[int], du: list[int]) -> dict[int, int]:
+        """Returns, by row, where an unknown starts again from zero."""
         g, squares, cells, firsts, runaways = self.g, [], [], [], []
+        restarts: dict[int, int] = {}
         for unknown, first in zip(self.unknowns, self.space.loads(self.firsts), strict=True):
             own = [self.u[rows[0]] for rows in unknown.tensors]
             sizes, steps = ([self._length(x, rows) for rows in unknown.tensors] for x in (u, du))
@@ -198,12 +202,19 @@ class Roles:
                 ratio = g("div", step, g.total([length, floor, self._control("tiny"), step]))
                 squares.append(g("mul", ratio, ratio))
             if not unknown.may_jump:
-                reach = g("mul", self._half_digits(), g("add", size, self._sum(steps, own)))
+                # What is lost in the round-off of its step is no guess.
+                stride = self._sum(steps, own)
+                is_small = g("lt", size, g("mul", self._control("epsilon"), stride))
+                is_lost = g("and", g("lt", ZERO, size), is_small)
+                restarts |= dict.fromkeys(unknown.rows, is_lost)
+                first = g("select", is_lost, ZERO, first)
+                reach = g("mul", self._half_digits(), g("add", size, stride))
                 runaways.append(g("and", g("lt", ZERO, first), g("lt", first, reach)))
             cells += own
             firsts.append(first)
         size = g("select", g.total(runaways, "or"), g.const(math.nan), self._sum(squares, cells))
         self.add("size", ([self.controls["answer"]], [size]), (self.firsts, firsts))
+        return restarts
 
     def _leap(self, u: list[int], du: list[int], moved: list[int]) -> None:
         """Where the factors cost far more than a residual, they serve a second step, if that

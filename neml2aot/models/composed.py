@@ -40,6 +40,9 @@ class ComposedModel(Model):
         for member in self.members:
             self.adopt(member)
 
+    def needed_inputs(self) -> set[str]:
+        return {name for member in self.members for name in member.needed_inputs()}
+
     def _writers(self, members: list[Model]) -> dict[str, list[Model]]:
         """For each variable, the model that makes it and then those that update it."""
         ranked: dict[str, dict[int, Model]] = defaultdict(dict)

@@ -91,6 +91,9 @@ class ImplicitUpdate(Model):
             name for name in givens if f"{name}~1" in givens or name in self.incremental_variables
         ]
 
+    def needed_inputs(self) -> set[str]:
+        return {*self.system.givens, *(f"{name}~1" for name in self.incremental_variables)}
+
     def staged(
         self, inputs: Mapping[str, TensorWrapper], start: TensorWrapper, end: TensorWrapper
     ) -> Values:

@@ -39,7 +39,7 @@ def roles_of(model: Any) -> Roles:
         for role, name in own_roles.items():
             if name in (given if role in INPUT_ROLES else outputs):
                 roles = {key: x for key, x in roles.items() if x != name} | {role: name}
-    guesses = inputs.keys() - _needed(model)
+    guesses = inputs.keys() - model.needed_inputs()
     return resolve(_types(inputs), _types(outputs), roles, wired, kinds, guesses)
 
 
@@ -139,11 +139,3 @@ def _parts(model: Any) -> list[Any]:
 
 def _types(spec: dict[str, type[TensorWrapper]]) -> dict[str, str]:
     return {name: kind.__name__ for name, kind in spec.items()}
-
-
-def _needed(model: Any) -> set[str]:
-    """The inputs that are more to a model than a first guess."""
-    if model.solves:
-        return {*model.system.givens, *(f"{name}~1" for name in model.incremental_variables)}
-    members = getattr(model, "members", None)
-    return set().union(*map(_needed, members)) if members else set(model.input_spec)

@@ -86,6 +86,10 @@ class Model(Component, torch.nn.Module):
     def link(self) -> None:
         """Derive the specs from those of the children. Runs again when a child gains an input."""
 
+    def needed_inputs(self) -> set[str]:
+        """Those that are more to it than a first guess."""
+        return set(self.input_spec)
+
     def adopt(self, model: Model, name: str = "") -> None:
         # Not add_module: a block may be called `train` or `yield.1`.
         self._modules[(name or model.block.name).replace(".", "_")] = model

@@ -108,10 +108,17 @@ class _Solver:
         floor = self.epsilon * (firsts + columns.totals(u)) + self.tiny
         shares = du.abs() / (columns.sizes(u) + columns.sizes(du) + floor)
         runs_away = (firsts > 0) & (firsts < self.epsilon**0.5 * columns.totals(u + du))
-        # An integrated variable or a rate may jump from next to nothing.
-        runs_away &= ~(self.equations.integrated_rows(u) | self.equations.switch_rows(u))
         size = columns.sizes(shares).amax(-1)
-        return torch.where(runs_away.any(-1), torch.nan, size)
+        return torch.where((runs_away & ~self.may_jump(u)).any(-1), torch.nan, size)
+
+    def may_jump(self, u: Tensor) -> Tensor:
+        """An integrated variable or a rate may rise from next to nothing."""
+        return self.equations.integrated_rows(u) | self.equations.switch_rows(u)
+
+    def is_no_guess(self, u: Tensor, du: Tensor) -> Tensor:
+        """The variables that are lost in the round-off of their step."""
+        size, stride = map(self.equations.columns.totals, (u, du))
+        return ~self.may_jump(u) & (size > 0) & (size < self.epsilon * stride)
 
     def is_past_a_fold(self, inverse: Inverse, u: Tensor) -> Tensor:
         """Whether the inverse Jacobian's diagonal has turned negative for an integrated scalar."""
@@ -134,6 +141,8 @@ class _Solver:
                 self.options.watch([x.nan_to_num(0) for x in norms], active)
             firsts = torch.where(firsts > 0, firsts, self.equations.columns.totals(u))
             du = -inverse(r)
+            restarts = self.is_no_guess(u, du)
+            firsts = torch.where(restarts, 0.0, firsts)
             size = raw = self.size(du, u, firsts)
             # A root may have a singular Jacobian.
             found = _where(raw.isnan(), u, u + du)
@@ -151,7 +160,7 @@ class _Solver:
             root, solved, active = _where(done, found, root), solved | done, active & ~done
             if not active.any():
                 break
-            u, previous, before = _where(active, u + du, u), raw, norm
+            u, previous, before = _where(active, (u + du).masked_fill(restarts, 0), u), raw, norm
         is_lost = self.is_lost_in_roundoff(stage, u, binds, inverse, firsts, solved)
         return Attempt(root, solved & ~is_lost, binds, inverse, norms, is_lost)
 
@@ -163,7 +172,7 @@ class _Solver:
         is_stiff &= self.equations.integrated_rows(u) & at.unsqueeze(-1)
         if not is_stiff.any():
             return is_stiff.any(-1)
-        error = inverse(torch.where(is_stiff, stage.noise(u, binds), 0.0))
+        error = inverse(torch.where(is_stiff, stage.noise(u, binds), 0.0)).masked_fill(~is_stiff, 0)
         return is_stiff.any(-1) & ~(self.size(error, u, firsts) <= self.tolerance**0.5)
 
     def follow(self, guess: Tensor, found: Attempt, active: Tensor) -> Attempt:

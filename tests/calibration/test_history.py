@@ -25,11 +25,15 @@ def model(steel):
 
 
 @pytest.fixture(scope="module")
-def frail(tutorial, tmp_path_factory):
+def unoptimised(tutorial, tmp_path_factory):
+    return tutorial["compiled"](tmp_path_factory.mktemp("frail"), opt_level=0)
+
+
+@pytest.fixture
+def frail(unoptimised):
     """With no return map and few iterations, it fails long steps."""
-    model = tutorial["compiled"](tmp_path_factory.mktemp("frail"), opt_level=0)
-    model.compiled.set_solver_config(miters=4)
-    return model
+    unoptimised.compiled.set_solver_config(miters=2)
+    return unoptimised
 
 
 def switching():
@@ -103,6 +107,7 @@ def test_derivatives_match_differences(model):
 
 
 def test_a_step_that_fails_is_cut_and_keeps_its_derivatives(model, frail):
+    frail.compiled.set_solver_config(miters=3)
     loading, free = switching()
     loading = {name: x[::3] for name, x in loading.items()}
     whole = model.history(loading, free=free[::3])

@@ -55,9 +55,11 @@ def test_a_constant_block_and_shared_inputs(tmp_path):
     assert gpu.difference(actual, expected) < 1e-14
 
 
-def test_failed_points_are_reported_as_on_the_cpu(case, inputs):
+def test_failed_points_are_reported_as_on_the_cpu(inputs, tmp_path):
+    """With no return map, one iteration is too few for a point that flows."""
+    case = standin_case(HIT / "viscoplasticity.i", tmp_path, "-O0", "-d", "stress:strain")
     models = on_standin(case.artifact), aoti.Model(case.artifact)
-    actual, expected = (failure(model, inputs, miters=0) for model in models)
+    actual, expected = (failure(model, inputs, miters=1) for model in models)
     assert 0 < actual.converged_mask.sum() < 70
     assert torch.equal(actual.converged_mask, expected.converged_mask)
     assert "Residual norms: " in str(actual) and str(actual) == str(expected)
@@ -73,7 +75,7 @@ def test_a_large_workspace_in_global_memory_with_substeps_and_dense_lu(tmp_path,
     flags = ["-O0", "-d", "stress:strain", "Models/update/max_substepping_level=4"]
     spilled = standin_case(HIT / "viscoplasticity.i", tmp_path, *flags)
     for model in (spilled.cuda, spilled.cpu):
-        model.set_solver_config(miters=2)  # too few for a whole step
+        model.set_solver_config(miters=3)  # too few for some whole steps
     spilled.cuda.forward(gpu.spread(spilled.path, 130))
     assert sum(call[0] == "cudaLaunchKernel" for call in log()) == 3
     assert_same_as_cpu(spilled)

@@ -163,9 +163,9 @@ def driven(path, model, steps, driver="driver", **options):
 
 def tighten(model, eager=None):
     """Converge to round-off, which differences of results need."""
-    model.set_solver_config(atol=1e-14, rtol=1e-13)
+    model.set_solver_config(substep_del_tol=1e-10)
     for update in updates(eager) if eager else ():
-        update.solver.abs_tol, update.solver.rel_tol = 1e-14, 1e-13
+        update.solver.substep_del_tol = 1e-10
 
 
 def updates(eager):

@@ -62,7 +62,7 @@ def test_regression_model_matches_differences(engine, case, substeps, tmp_path):
     tighten(model)
     if substeps:
         # With a tolerance at round-off, noise would decide where a step is split.
-        model.set_solver_config(atol=1e-11, rtol=1e-10)
+        model.set_solver_config(substep_del_tol=1e-7)
         # The driver's steps are as quick to solve as their halves. A long shear step is not.
         if "E" in inputs:
             inputs["E"][:, 3] += 0.02

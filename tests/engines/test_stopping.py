@@ -84,6 +84,12 @@ def test_max_its_bounds_the_careful_path_too(model):
         root(model, "steep", 0, 2 + 2**21, max_its=3)
 
 
+@pytest.mark.parametrize("guess", [1e-9, 1e-12, 1e-15, 1e-17, 1e-22, 1e-30, 1e-200])
+def test_a_guess_of_next_to_nothing_is_as_good_as_zero(model, guess):
+    assert root(model, "offset", guess, 3e6 + 6) == pytest.approx(2, rel=1e-9)
+    assert root(model, "steep", guess, 2) == pytest.approx(1, rel=1e-12)
+
+
 def test_no_root_is_found_where_there_is_none(model):
     with pytest.raises(neml2aot.ConvergenceError):
         root(model, "square", 1.3, -1e-12)

@@ -130,6 +130,8 @@ def test_dense_route_takes_over_where_a_pivot_cancels(pairs, unusual_laws, tmp_p
     u, v = (3 * (1 - k) - 5) / determinant, (5 * (1 - k) - 6) / determinant
     assert_close(outputs["u"], u, 1e-14)
     assert_close(blocks["u"]["k"], ((1 - k) * u - v) / determinant, 1e-14)
+    model.set_solver_config(miters=25)
+    assert_close(model.forward(inputs | {"u": 1e-30 * k, "v": 1e-12 * k})["u"], u, 1e-12)
     if pairs == [":"]:
         check(path, model, inputs)
 

@@ -16,6 +16,6 @@ def elastic_stub(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def viscoplastic_stub(tmp_path_factory):
-    return _stub(
-        tmp_path_factory, "viscoplasticity", "--driver", "driver", "--emit", "kernel", "-d"
-    )
+    """With no return map, one iteration is too few for a point that flows."""
+    options = "--driver", "driver", "--emit", "kernel", "-O0", "-d"
+    return _stub(tmp_path_factory, "viscoplasticity", *options)

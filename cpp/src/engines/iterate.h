@@ -1,6 +1,7 @@
 // The arithmetic that the solver asks of a system, on tables with a row for each point.
 #pragma once
 
+#include <functional>
 #include <limits>
 
 #include "artifact/schedule.h"
@@ -62,6 +63,13 @@ struct Iterate {
       for (size_t k = 0; k < unknowns.size(); ++k) {
         const Unknown& x = unknowns[k];
         const double size = length(u[i], x.begin, x.end);
+        // What is lost in the round-off of its step is no guess, and starts again from zero.
+        if (!x.may_jump && 0 < size && size < epsilon * length(du[i], x.begin, x.end)) {
+          std::transform(u[i] + x.begin, u[i] + x.end, du[i] + x.begin, std::negate<>());
+          firsts[i][k] = 0;
+          sizes[i] += 1;
+          continue;
+        }
         const double first = firsts[i][k] = firsts[i][k] > 0 ? firsts[i][k] : Real(size);
         // A site holds the round-off of the others, and a root of zero that of the first iterate.
         const double floor = epsilon * (first + size) + std::numeric_limits<Real>::min();

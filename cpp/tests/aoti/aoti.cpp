@@ -128,7 +128,7 @@ void test_failures(Model&& model) {
   const TensorMap good = model.forward(in);
   const Tensor elastic = good.at("equivalent_plastic_strain").eq(0);
   SolverConfig config;
-  config.miters = 0;
+  config.miters = 1;
   model.set_solver_config(config);
   try {
     model.jacobian(in);
