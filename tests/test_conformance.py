@@ -4,10 +4,7 @@ import subprocess
 import sys
 
 import pytest
-import torch
-from support import SHARED, compiled, needs_shared
-
-import neml2aot
+from support import SHARED, needs_shared
 
 pytestmark = needs_shared
 
@@ -23,6 +20,7 @@ OF_EACH_KIND = [
     f"{SOLIDS}/km_flow/mixed_control",
     f"{SOLIDS}/traction_separation_law/bilinear_unload",
     "regression/finite_volume/combined",
+    "regression/kwn/growth-nucleation-scaled",
     "regression/chemical_reactions/pyrolysis",
     "verification/solid_mechanics/viscoelasticity",
 ]
@@ -60,30 +58,4 @@ def test_a_few_cases_on_pt2():
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["eager", "kernel", "pt2"])
 def test_every_case(route):
-    """Those of precipitation have a test of their own."""
-    folders = [x for x in (SHARED / "cases/regression").iterdir() if x.name != "kwn"]
-    check("cases/check.py", "--route", route, *folders, "verification")
-
-
-@pytest.mark.parametrize(
-    ("case", "route", "volume_fraction"),
-    [
-        ("growth-nucleation-scaled", "eager", 0.0515085696438645),
-        pytest.param("growth-only-scaled", "kernel", 0.005080268426836071, marks=pytest.mark.slow),
-        pytest.param("growth-only-scaled", "eager", 0.005080268426836071, marks=pytest.mark.slow),
-    ],
-)
-def test_precipitation_goes_on_where_the_references_freeze(case, route, volume_fraction, tmp_path):
-    """Their densities are so small that `abs_tol` let NEML2 skip steps. These last values are
-    NEML2 3.1.0's with `abs_tol = 1e-21`. Bins that empty end far below the others' round-off."""
-    source = SHARED / "cases/regression/kwn" / case / "model.i"
-    if route == "kernel":
-        compiled(source, tmp_path / "model", driver="driver")
-        neml2aot.emit_aoti_stub(
-            source, "model", tmp_path / "model", tmp_path / "a.i", keep_drivers=True
-        )
-        source = tmp_path / "a.i"
-    driver = neml2aot.load_input(source).get_driver("driver")
-    with torch.no_grad():
-        driver.run()
-    assert float(driver.result_out[-1]["vf"].data) == pytest.approx(volume_fraction, rel=1e-10)
+    check("cases/check.py", "--route", route, "regression", "verification")
