@@ -17,6 +17,8 @@ namespace neml2aot::detail {
 /// A kernel library exports it as `neml2aot_kernel_version`. Those of version 1 lack the symbol.
 constexpr int32_t kernel_version = 2;
 
+/// The solver reads `step_tol`, `roundoff` and `max_iterations`. Kernels of formats 1 and 2 read
+/// the others too.
 struct SolverOptions {
   double atol, rtol, step_tol, roundoff;
   double cutback, decrease; // of the line search
