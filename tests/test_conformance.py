@@ -17,6 +17,8 @@ OF_EACH_KIND = [
     f"{SOLIDS}/viscoplasticity/isokinharden_cd_predictor",
     f"{SOLIDS}/crystal_plasticity/single_crystal_coupled",
     f"{SOLIDS}/rate_independent_plasticity/gurson",
+    f"{SOLIDS}/rate_independent_plasticity/radial_return",
+    "verification/solid_mechanics/kocks_mecking",
     f"{SOLIDS}/km_flow/mixed_control",
     f"{SOLIDS}/traction_separation_law/bilinear_unload",
     "regression/finite_volume/combined",

@@ -74,7 +74,7 @@ class ReturnMap:
         values = g.substituted([*g.nodes[root].args, *logarithms, *u], at_state)
         (excess,) = g.substituted([flow.excess], at_state | known)
         self.excess, *found = without_repeats(g, [excess, *values])
-        self.squares, self.state = found[: -len(u)], found[-len(u) :]
+        self.squares, self.state = found[: len(self.norms)], found[len(self.norms) :]
         self.is_exact = not lagging and self._keeps_its_digits()
 
         # With no flow. Only the other norms act on the state then, and they are those of `u`.
@@ -209,7 +209,7 @@ def find_return_map(g: Graph, flow: Flow) -> ReturnMap | None:
     nonlinear = _nonlinear_nodes(g, [*flow.residuals, flow.excess], flow)
     inside = {node for node in g.reachable([flow.excess]) if g.nodes[node].args}
     roots = [node for node in inside & nonlinear if g.nodes[node].op == "sqrt"]
-    if len(roots) != 1:
+    if len(roots) != 1 or not flow.u:
         return None
     linear = g.reachable(flow.residuals, nonlinear)
     used = {*flow.residuals, *(arg for node in linear for arg in g.nodes[node].args)}

@@ -93,6 +93,9 @@ def find_shortcut(g: Graph, system: System) -> Shortcut | None:
         rows, rest = ([*x[:row], *x[row + 1 :]] for x in (with_share, u))
         flow = Flow(rows, rest, u[row], g("neg", *g.substituted(others, off)), share)
         start = start_of_limit(g, flow, elastic, row)
+    elif brackets and switches:
+        # The trial has no creep, so it would bind limits that the root never reaches.
+        start = Start(u)
     return Shortcut(g.total([start.may_hold, *tests], "and"), trial, equations, start)
 
 
