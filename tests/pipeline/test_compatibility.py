@@ -45,6 +45,9 @@ def test_a_frozen_artifact_evaluates(frozen):
     model.set_parameter("elasticity.E", tensors(100000))
     assert_matches(model.forward(inputs)["stress"], expected["stress_if_softer"], 1e-7)
     model.set_solver_config(max_its=1)
+    # From format 3 the return map needs no iteration, so the point is given a huge strain.
+    if model.metadata["format_version"] >= 3:
+        inputs["strain"][1] *= 1e305
     with pytest.raises(neml2aot.ConvergenceError) as failure:
         model.forward(inputs)
     assert failure.value.converged_mask.tolist() == [True, False]
