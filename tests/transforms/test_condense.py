@@ -112,7 +112,7 @@ def test_pascals_and_promoted_constants_give_the_same(sheet):
 
 @pytest.mark.slow
 def test_each_substep_is_in_plane_stress():
-    source, strain = HIT / "viscoplasticity.i", 0.05 * DIRECTION
+    source, strain = HIT / "viscoplasticity.i", 0.03 * DIRECTION
     plain = condensed(source)
     whole, halves = (
         list(plain.walk({"strain": strain * t, "t": t} for t in times))[-1][1]["stress"]
@@ -139,6 +139,7 @@ def test_many_grains_share_their_free_strain():
     overrides = (
         f"Models/equations/models:='{parts} step_hardening step_orientation'",
         "Models/predictor/unknowns_SR2:='elastic_strain stress'",
+        "Models/model/roles/rates:=deformation_rate",
         "EquationSystems/system/unknowns:='elastic_strain slip_hardening orientation; stress'",
     )
     start = {
