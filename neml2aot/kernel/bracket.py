@@ -12,7 +12,7 @@ from neml2aot.kernel.scalar.identities import Identities
 # three reach round-off for all but the mildest flow.
 _SCALAR_STEPS = (3, 2, 1)
 # Bisection in the logarithm, which finds the excess to 1 % down to 2^-32 of the trial's.
-_SHARES = [2 ** (-16 / 2**i) for i in range(11)]
+BISECTION_SHARES = [2 ** (-16 / 2**i) for i in range(11)]
 
 
 class Bracket:
@@ -94,7 +94,7 @@ class Bracket:
             return g("select", flows, rate, ZERO), g("select", flows, x, at_rest)
         if not count and self.is_exponential:
             x = excess
-            for share in _SHARES:
+            for share in BISECTION_SHARES:
                 less = g("mul", g.const(share), x)
                 spent = g("add", less, g("mul", stiffness, self._rate_at(less, self.rate)))
                 x = g("select", g("lt", spent, excess), x, less)

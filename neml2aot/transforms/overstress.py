@@ -17,12 +17,11 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from neml2aot.export.tracing import trace
+from neml2aot.kernel.bracket import BISECTION_SHARES
 from neml2aot.program import SHARE, Implicit, Piece, PointGraph, Program
 from neml2aot.transforms.draft import Draft, joined
 
 aten = torch.ops.aten
-# Bisection in the logarithm, which finds x to 1 % down to 2^-32 of the trial's overstress.
-_SHARES = [2 ** (-16 / 2**i) for i in range(11)]
 
 
 def lift_overstresses(program: Program, *, uses_krylov: bool) -> Program:
@@ -184,7 +183,7 @@ def _balanced(solve: Implicit, u: list[Tensor], givens: list[Tensor]) -> tuple[T
         fall = torch.stack([(a * b).sum() for a, b in zip(normals, pushes, strict=True)]).sum()
         (stiffness,) = torch.autograd.grad(fall, unit, retain_graph=True)
         guess = excess = excess.detach()
-        for share in _SHARES:
+        for share in BISECTION_SHARES:
             less = share * guess
             spent = less + (stiffness * run(trial, {x: less})[rate].detach()).abs()
             guess = torch.where((spent < excess) | (excess < 0), guess, less)
